@@ -6,7 +6,7 @@
     python -m benchmarks.corpus.build DIR --manifest FILE   the models of another manifest
 
 Each model lands at DIR/NAME/model.onnx (model.ort for the ORT format); one that is there is kept.
-requirements.txt, beside this file, lists the packages it needs.
+requirements.txt, beside this file, lists the packages it needs; requirements-unseen.txt, those for the held-out sets.
 """
 
 import argparse
@@ -15,15 +15,18 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .derive import derive
-from .download import from_hub, from_wheel
-from .export_optimum import from_optimum
-from .manifest import MODELS, Spec, load_manifest, model_path
-from .train import train
+from benchmarks.corpus.derive import derive
+from benchmarks.corpus.download import from_hub, from_wheel
+from benchmarks.corpus.export_optimum import from_optimum
+from benchmarks.corpus.export_torch import from_torch
+from benchmarks.corpus.manifest import MODELS, Spec, load_manifest, model_path
+from benchmarks.corpus.train import train
 
 
 def needs_torch(specs: dict[str, Spec], spec: Spec) -> bool:
-    return "export" in spec or ("derive" in spec and needs_torch(specs, specs[spec["derive"]["from"]]))
+    if "derive" in spec:
+        return needs_torch(specs, specs[spec["derive"]["from"]])
+    return "export" in spec or "torch" in spec
 
 
 def build(specs: dict[str, Spec], spec: Spec, root: Path) -> Path:
@@ -39,6 +42,8 @@ def build(specs: dict[str, Spec], spec: Spec, root: Path) -> Path:
             from_wheel(spec["wheel"], target)
         elif "export" in spec:
             from_optimum(spec["export"], target, root)
+        elif "torch" in spec:
+            from_torch(spec["torch"], target)
         elif "derive" in spec:
             derive(spec, build(specs, specs[spec["derive"]["from"]], root), target)
         else:
@@ -76,7 +81,7 @@ def main() -> int:
             continue
         try:
             print(name, build(specs, specs[name], args.dir), flush=True)
-        except Exception as error:  # noqa: BLE001 - one failed export must not cost the other models
+        except Exception as error:  # One failed export must not cost the other models
             failed = True
             print(name, "FAILED", _reason(error), flush=True)
     return int(failed)

@@ -7,7 +7,7 @@ from typing import Any
 import onnx
 import onnxruntime as ort
 
-from .manifest import Spec, feeds
+from benchmarks.corpus.manifest import Spec, feeds
 
 
 def _fixed_shapes(spec: Spec, source: Path, target: Path) -> None:

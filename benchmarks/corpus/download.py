@@ -7,7 +7,7 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from .manifest import Spec
+from benchmarks.corpus.manifest import Spec
 
 
 def from_hub(source: Spec, target: Path) -> None:

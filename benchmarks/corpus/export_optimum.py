@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .manifest import Spec
+from benchmarks.corpus.manifest import Spec
 
 
 def from_optimum(source: Spec, target: Path, root: Path) -> None:
