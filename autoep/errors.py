@@ -1,0 +1,17 @@
+"""The errors that autoep raises."""
+
+
+class AutoEPError(Exception):
+    """Base of every error that autoep raises."""
+
+
+class UsageError(AutoEPError, ValueError):
+    """An argument has a value that autoep does not take."""
+
+
+class InputError(AutoEPError, ValueError):
+    """A model, rule file or host cannot be used."""
+
+
+class MissingFileError(AutoEPError, FileNotFoundError):
+    """A file that the caller named is not there."""

@@ -1,0 +1,131 @@
+"""What is known of a model."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+import attrs
+
+from autoep.errors import UsageError
+from autoep.facts.metadata import read_metadata
+from autoep.facts.shapes import InputShapes, is_static, normal_shape
+from autoep.facts.tasks import MODALITY_OF, Modality, task_name
+from autoep.frozen import FrozenDict
+from autoep.structuring import structure, table, unstructure
+
+Architecture = Literal["convolutional", "transformer", "recurrent", "trees"]
+Precision = Literal["fp32", "fp16", "bf16", "fp64", "int8-dynamic", "int8-static", "qdq", "int8-weights", "int4"]
+AxisRole = Literal["batch", "sequence", "spatial", "channels"]
+
+
+@attrs.frozen
+class TensorInfo:
+    """An input or output. An axis is a size, a name, or None when it is free and unnamed."""
+
+    name: str
+    type: str
+    shape: tuple[int | str | None, ...] | None
+
+
+@attrs.frozen
+class FreeAxis:
+    """One axis of one input whose size the graph leaves open."""
+
+    input: str
+    index: int
+    name: str | None
+    role: AxisRole | None
+    pinnable: bool
+
+
+@attrs.frozen
+class Quantization:
+    weight_types: tuple[str, ...]
+    activation_types: tuple[str, ...]
+    symmetric_weights: bool | None
+    symmetric_activations: bool | None
+    per_channel: bool | None
+    block_size: int | None
+
+
+@attrs.frozen
+class Work:
+    """How the multiply-adds of one call divide, and the input shapes that they were counted at."""
+
+    shapes: Mapping[str, tuple[int, ...]]
+    by_operator: Mapping[str, int]
+    heaviest_nodes: Mapping[str, int]
+
+
+def _input_shapes(shapes: Mapping[str, Sequence[int | str | None] | None] | None) -> InputShapes | None:
+    if shapes is None:
+        return None
+    try:
+        return FrozenDict({name: normal_shape(shape) for name, shape in table(shapes).items()})
+    except ValueError as error:
+        raise UsageError(f"hint input_shapes: {error}") from None
+
+
+@attrs.frozen(kw_only=True)
+class ModelHints:
+    """The traits of a model that rules decide on. `None` in any field means unknown.
+
+    `autoep.inspect` derives them from a graph. Built by hand, a task implies its modality and `input_shapes`
+    implies `static_shapes`. docs/hints.md describes each field.
+    """
+
+    task: str | None = attrs.field(default=None, converter=task_name)
+    modality: Modality | None = None
+    architecture: Architecture | None = None
+    static_shapes: bool | None = None
+    autoregressive: bool | None = None
+    size_mb: float | None = None
+    parameters: int | None = None
+    macs: int | None = None
+    precision: Precision | None = None
+    quantization: Quantization | None = None
+    input_shapes: InputShapes | None = attrs.field(default=None, converter=_input_shapes)
+    inputs: tuple[TensorInfo, ...] | None = None
+    outputs: tuple[TensorInfo, ...] | None = None
+    free_axes: tuple[FreeAxis, ...] | None = None
+    work: Work | None = None
+    node_count: int | None = None
+    operators: Mapping[str, int] | None = None
+    opsets: Mapping[str, int] | None = None
+    fused_operators: tuple[str, ...] | None = None
+    custom_operators: tuple[str, ...] | None = None
+    control_flow: tuple[str, ...] | None = None
+    precompiled_for: tuple[str, ...] | None = None
+    file_format: Literal["onnx", "ort"] | None = None
+    producer: str | None = None
+    fingerprint: str | None = None
+    evidence: Mapping[str, str] = attrs.field(default=FrozenDict(), eq=False)
+    warnings: tuple[str, ...] = attrs.field(default=(), eq=False)
+
+    def __attrs_post_init__(self) -> None:
+        settled = {field.name: _checked(field, getattr(self, field.name)) for field in attrs.fields(ModelHints)}
+        if self.modality is None and self.task is not None:
+            settled["modality"] = MODALITY_OF[self.task]
+        if self.static_shapes is None and self.input_shapes is not None:
+            settled["static_shapes"] = is_static(self.input_shapes)
+        for name, value in settled.items():
+            object.__setattr__(self, name, value)
+
+    @classmethod
+    def from_metadata(cls, metadata: Mapping[str, object]) -> Self:
+        """Reads `task`, `input_shape` (an axis of 0 or less is free) and `model_size_mb`. Ignores other keys."""
+        return cls(**read_metadata(metadata))
+
+    def to_dict(self) -> dict[str, Any]:
+        """The hints as JSON data."""
+        data: dict[str, Any] = unstructure(self)
+        return data
+
+
+def _checked(field: "attrs.Attribute[Any]", value: object) -> object:
+    try:
+        checked = structure(value, field.type)
+    except ValueError as error:
+        raise UsageError(f"hint {field.name}: {error}") from None
+    if isinstance(checked, int | float) and checked < 0:
+        raise UsageError(f"hint {field.name}: expected 0 or more, got {checked}.")
+    return checked

@@ -1,0 +1,157 @@
+"""Input shapes, and the sizes that a caller gives for their free axes."""
+
+import operator
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import attrs
+
+from autoep.errors import UsageError
+from autoep.text import printable, quoted, unknown
+
+Shape = tuple[int | str | None, ...]
+InputShapes = Mapping[str, Shape | None]
+
+MAX_AXIS_SIZE = 2**40
+
+
+def _size(value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or not 1 <= value <= MAX_AXIS_SIZE:
+        raise UsageError(f"an axis size is a whole number from 1 to 2^40, got {quoted(value)}.")
+    return operator.index(value)
+
+
+@attrs.frozen
+class Range:
+    """The least, usual and greatest size of an axis."""
+
+    min: int = attrs.field(converter=_size)
+    opt: int = attrs.field(converter=_size)
+    max: int = attrs.field(converter=_size)
+
+    def __attrs_post_init__(self) -> None:
+        if not self.min <= self.opt <= self.max:
+            raise UsageError(f"a range runs least, usual, most; got {self.min}, {self.opt}, {self.max}. Reorder them.")
+
+    def __str__(self) -> str:
+        return str(self.min) if self.min == self.max else f"{self.min}:{self.opt}:{self.max}"
+
+
+ShapesArgument = Mapping[str, int | Range | Sequence[int | Range]]
+
+
+class Sizes(NamedTuple):
+    """The caller's `shapes`, laid over a model's inputs."""
+
+    free_inputs: Mapping[str, tuple[int | Range | None, ...] | None]  # an int is fixed in the graph; None is not given
+    pins: Mapping[str, int]  # axis name to size, where ONNX Runtime can apply it
+    static: bool | None  # no axis is free once the pins are applied
+    bounded: bool | None  # every free axis has a size or a range
+
+
+def normal_shape(shape: Any) -> Shape | None:
+    """One spelling for free axes: -1 and "" become None."""
+    if shape is None:
+        return None
+    if not isinstance(shape, list | tuple) or any(type(axis) not in (int, str, type(None)) for axis in shape):
+        raise ValueError(
+            f"expected a list of sizes and axis names such as ['batch', 3, 224, 224], got {quoted(shape)}."
+        )
+    return tuple(None if axis == "" or (isinstance(axis, int) and axis < 0) else axis for axis in shape)
+
+
+def is_static(shapes: InputShapes) -> bool:
+    return all(shape is not None and all(isinstance(axis, int) for axis in shape) for shape in shapes.values())
+
+
+def shape_text(shape: Sequence[object] | None) -> str:
+    return "[...]" if shape is None else f"[{', '.join('?' if axis is None else printable(axis) for axis in shape)}]"
+
+
+def pinnable_names(shapes: InputShapes, file_format: str | None) -> set[str]:
+    """ORT pins by name, so a "?" shared by unrelated axes will not do; a .ort graph is past pinning."""
+    names = [axis for shape in shapes.values() for axis in shape or () if isinstance(axis, str)]
+    return set() if file_format == "ort" else set(names) - ({"?"} if names.count("?") > 1 else set())
+
+
+def resolve_sizes(
+    given: ShapesArgument, shapes: InputShapes | None, static: bool | None, file_format: str | None
+) -> Sizes:
+    """Match `given` to the model's inputs. A name that the model lacks is an error."""
+    if shapes is None:  # hand-built hints: whole inputs are all that there is to go on
+        shapes = {name: None for name, size in given.items() if isinstance(size, list | tuple)}
+    by_axis, by_input = _sort_given(given, shapes)
+    by_name = _sizes_by_name(by_axis, by_input, shapes)
+    agreed = {name: next(iter(sizes)) for name, sizes in by_name.items() if len(sizes) == 1}
+    pinnable = pinnable_names(shapes, file_format)
+    pins = {name: size.min for name, size in agreed.items() if size.min == size.max and name in pinnable}
+
+    free: dict[str, tuple[int | Range | None, ...] | None] = {}
+    for name, shape in shapes.items():
+        if shape is None:
+            free[name] = by_input.get(name)
+        elif not is_static({name: shape}):
+            sizes = by_input.get(name) or [agreed.get(axis) if isinstance(axis, str) else None for axis in shape]
+            free[name] = tuple(axis if isinstance(axis, int) else size for axis, size in zip(shape, sizes, strict=True))
+    if not (given and free):
+        return Sizes(free, {}, static, static)
+    pinned = all(
+        shape is not None and all(isinstance(axis, int) or axis in pins for axis in shape) for shape in shapes.values()
+    )
+    bounded = all(sizes is not None and None not in sizes for sizes in free.values())
+    return Sizes(free, pins, static or pinned, static or bounded)
+
+
+def _sort_given(given: ShapesArgument, shapes: InputShapes) -> tuple[dict[str, Range], dict[str, tuple[Range, ...]]]:
+    axes = dict.fromkeys(axis for shape in shapes.values() for axis in shape or () if isinstance(axis, str))
+    by_axis, by_input = {}, {}
+    for name, size in given.items():
+        whole = isinstance(size, list | tuple)
+        if name not in axes and name not in shapes:
+            raise UsageError("shapes: " + unknown("axis or input", name, [*axes, *shapes]))
+        if not whole and name in axes:
+            by_axis[name] = _range(name, size)
+        elif name in shapes:
+            sizes = size if isinstance(size, list | tuple) else [size]
+            by_input[name] = tuple(_range(name, item) for item in sizes)
+            _check_fits(name, by_input[name], shapes[name])
+        else:
+            raise UsageError(f"shapes: {quoted(name)} is an axis, so give it one size or a Range, not a list.")
+    return by_axis, by_input
+
+
+def _range(name: str, size: Any) -> Range:
+    try:
+        return size if isinstance(size, Range) else Range(size, size, size)
+    except UsageError as error:
+        raise UsageError(f"shapes: {quoted(name)}: {error}") from None
+
+
+def _check_fits(name: str, sizes: tuple[Range, ...], shape: Shape | None) -> None:
+    if shape is None:
+        return
+    if len(sizes) != len(shape) or any(
+        isinstance(axis, int) and (size.min, size.max) != (axis, axis) for axis, size in zip(shape, sizes, strict=True)
+    ):
+        raise UsageError(
+            f"shapes: {shape_text(sizes)} does not fit the input {quoted(name)}, which is {shape_text(shape)}. "
+            "Give every axis, and repeat the fixed ones as they are."
+        )
+
+
+def _sizes_by_name(
+    by_axis: Mapping[str, Range], by_input: Mapping[str, tuple[Range, ...]], shapes: InputShapes
+) -> dict[str, set[Range]]:
+    """Every size given for each axis name. Exporters reuse names, so whole inputs may disagree with each other."""
+    found = {name: {size} for name, size in by_axis.items()}
+    for name, sizes in by_input.items():
+        for axis, size in zip(shapes[name] or (), sizes, strict=False):
+            if not isinstance(axis, str) or (axis == "?" and axis not in pinnable_names(shapes, None)):
+                continue
+            if by_axis.get(axis, size) != size:
+                raise UsageError(
+                    f"shapes: the axis {quoted(axis)} is given as {by_axis[axis]}, but as {size} in the input "
+                    f"{quoted(name)}. Give it once."
+                )
+            found.setdefault(axis, set()).add(size)
+    return found

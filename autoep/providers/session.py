@@ -1,0 +1,66 @@
+"""The settings that belong to a session, not to one provider."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Literal
+
+import attrs
+
+from autoep.errors import AutoEPError
+from autoep.providers.options import count, option
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
+
+_LEVELS = {
+    "disabled": "ORT_DISABLE_ALL",
+    "basic": "ORT_ENABLE_BASIC",
+    "extended": "ORT_ENABLE_EXTENDED",
+    "all": "ORT_ENABLE_ALL",
+}
+_SAME_IN_ORT = ("intra_op_num_threads", "inter_op_num_threads", "enable_cpu_mem_arena", "enable_mem_pattern")
+
+
+def _check_entries(entries: Mapping[str, str]) -> None:
+    if not all(isinstance(key, str) and 0 < len(key.encode()) <= 128 for key in entries):
+        raise ValueError("expected keys of 1 to 128 characters, such as 'session.intra_op.allow_spinning'.")
+    if any(len(value.encode()) > 2048 for value in entries.values()):
+        raise ValueError("expected values of at most 2048 characters.")
+
+
+@attrs.frozen(kw_only=True)
+class SessionConfig:
+    """Typed `onnxruntime.SessionOptions`. A field left as `None` keeps ORT's default."""
+
+    graph_optimization_level: Literal["disabled", "basic", "extended", "all"] | None = option()
+    intra_op_num_threads: int | None = count(0, 4096)
+    inter_op_num_threads: int | None = count(0, 4096)
+    enable_cpu_mem_arena: bool | None = option()
+    enable_mem_pattern: bool | None = option()
+    config_entries: Mapping[str, str] | None = option(_check_entries)
+    free_dimension_overrides: Mapping[str, int] | None = option(caller_only="it comes from the caller's shapes")
+
+    def to_ort(self, base: "SessionOptions | None" = None) -> "SessionOptions":
+        """New options, or `base` filled in place. What `base` has changed from ORT's defaults stays."""
+        try:
+            import onnxruntime
+        except ImportError as error:
+            raise AutoEPError(
+                f"session options need ONNX Runtime ({error}). Install onnxruntime, or onnxruntime-gpu for NVIDIA."
+            ) from error
+
+        defaults = onnxruntime.SessionOptions()
+        options = onnxruntime.SessionOptions() if base is None else base
+        values = {name: getattr(self, name) for name in _SAME_IN_ORT}
+        if level := self.graph_optimization_level:
+            values["graph_optimization_level"] = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[level])
+        for name, value in values.items():
+            if value is not None and getattr(options, name) == getattr(defaults, name):
+                setattr(options, name, value)
+        for key, entry in (self.config_entries or {}).items():
+            try:
+                options.get_session_config_entry(key)
+            except RuntimeError:  # ORT's only way to say that a key is unset
+                options.add_session_config_entry(key, entry)
+        for axis, size in (self.free_dimension_overrides or {}).items():
+            options.add_free_dimension_override_by_name(axis, size)
+        return options
