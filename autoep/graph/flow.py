@@ -1,0 +1,125 @@
+"""Where each tensor comes from and goes to, across subgraph borders."""
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from autoep.graph import operators as ops
+from autoep.graph.types import DATA_TYPES, Graph, Node, Tensor, constant_of
+
+# Real paths between two compute nodes are far shorter. The bound keeps a whole analysis linear in the graph.
+_MOST_STEPS = 400
+_KEEP_A_WEIGHT = ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE
+_LONGEST_WEIGHT_PATH = 8
+
+
+class Reach(NamedTuple):
+    """What a walk through light nodes (reshapes, arithmetic, norms) met."""
+
+    ends: list[tuple[Node, int]]  # the compute nodes that stopped it, each with the input slot that it arrived at
+    passed: list[Node]
+    names: set[str]
+
+
+class Flow:
+    def __init__(self, graph: Graph) -> None:
+        graphs = list(graph.nested())
+        self.nodes = [node for each in graphs for node in each.nodes]
+        self.constants: dict[str, Tensor] = {name: t for each in graphs for name, t in each.initializers.items()}
+        self.producers: dict[str, Node] = {}
+        self.consumers: dict[str, list[Node]] = {}
+        links = [link for node in self.nodes if node.graphs for link in _links(node)]
+        for node in (*self.nodes, *links):
+            if node.op == "Constant" and node.outputs and (value := constant_of(node)):
+                self.constants[node.outputs[0]] = value
+            elif not node.graphs or node.op in ops.SEARCHES:
+                for name in node.outputs:
+                    self.producers[name] = node
+                for name in node.inputs:
+                    self.consumers.setdefault(name, []).append(node)
+        self.producers.pop("", None)
+        self.consumers.pop("", None)
+
+    def weight_path(self, name: str) -> tuple[Tensor, list[Node]] | None:
+        """The stored constant behind a tensor, and the casts, reshapes and dequantisation since, last first."""
+        path: list[Node] = []
+        while name not in self.constants:
+            node = self.producers.get(name)
+            if node is None or node.op not in _KEEP_A_WEIGHT or len(path) == _LONGEST_WEIGHT_PATH:
+                return None
+            path.append(node)
+            name = node.input(0)
+        return self.constants[name], path
+
+    def weight(self, name: str) -> Tensor | None:
+        """The constant behind a tensor, in the type that it is last cast to."""
+        found = self.weight_path(name)
+        if found is None:
+            return None
+        stored, path = found
+        cast = next((node for node in path if node.op == "Cast"), None)
+        return Tensor(DATA_TYPES.get(cast.integer("to", 0), stored.type), stored.dims) if cast else stored
+
+    def weight_of(self, node: Node) -> Tensor | None:
+        return self.weight(node.input(ops.weight_slot(node))) if node.op in ops.WEIGHTED else None
+
+    def table_of(self, node: Node) -> Tensor | None:
+        """The embedding table, if the node looks rows up in one."""
+        if node.op != ops.EMBEDDING and (node.op not in ops.LOOKUPS or self.weight(node.input(1))):
+            return None
+        table = self.weight(node.input(2 if node.op == ops.EMBEDDING else 0))
+        return table if table and len(table.dims) == 2 and table.type.name not in ("int64", "int32", "bool") else None
+
+    def downstream(self, start: str, *, through_compute: bool = False) -> Reach:
+        """Follows values only: a tensor that is merely measured goes no further."""
+        reach = Reach([], [], {start})
+        pending, steps = deque([start]), 0
+        while pending:
+            name = pending.popleft()
+            for node in self.consumers.get(name, ()):
+                if (steps := steps + 1) > _MOST_STEPS * (50 if through_compute else 1):
+                    return reach
+                if node.op in ops.MEASURES:
+                    continue
+                if self._computes(node):
+                    reach.ends.append((node, node.inputs.index(name)))
+                    if not through_compute:
+                        continue
+                else:
+                    reach.passed.append(node)
+                pending += _unseen(node.outputs, reach.names)
+        return reach
+
+    def upstream(self, start: str) -> Reach:
+        reach = Reach([], [], {start})
+        pending = deque([start])
+        while pending and len(reach.names) < _MOST_STEPS:
+            node = self.producers.get(pending.popleft())
+            if node is None or node.op in ops.MEASURES:
+                continue
+            if self._computes(node):
+                reach.ends.append((node, 0))
+                continue
+            reach.passed.append(node)
+            if node.op not in ("Range", "ConstantOfShape"):  # their inputs are sizes
+                pending += _unseen(node.inputs[:_MOST_STEPS], reach.names)
+        return reach
+
+    def _computes(self, node: Node) -> bool:
+        return node.op in ops.COMPUTE or (node.op in ops.LOOKUPS and self.table_of(node) is not None)
+
+
+def _unseen(names: tuple[str, ...], seen: set[str]) -> list[str]:
+    fresh = [name for name in dict.fromkeys(names) if name and name not in seen]
+    seen.update(fresh)
+    return fresh
+
+
+def _links(node: Node) -> Iterator[Node]:
+    """Identity nodes that stand for the values passing into and out of a node's subgraphs."""
+    for graph in node.graphs:
+        if node.op not in ("If", "Loop", "Scan"):
+            continue
+        results = graph.outputs[1:] if node.op == "Loop" else graph.outputs
+        pairs = [*zip(node.inputs, graph.inputs, strict=False), *zip(results, node.outputs, strict=False)]
+        yield from (Node("Identity", (source,), (target,), {}) for source, target in pairs if source != target)

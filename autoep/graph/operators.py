@@ -1,0 +1,53 @@
+"""Families of operators, by what they do."""
+
+from collections.abc import Iterable
+
+from autoep.graph.types import Node
+
+MS = "com.microsoft:"
+ML = "ai.onnx.ml:"
+
+
+def named(standard: str = "", microsoft: str = "") -> frozenset[str]:
+    return frozenset([*standard.split(), *(MS + name for name in microsoft.split())])
+
+
+def _slot(names: Iterable[str], slot: int) -> dict[str, int]:
+    return dict.fromkeys(names, slot)
+
+
+CONVOLUTIONS = named("Conv ConvInteger QLinearConv ConvTranspose DeformConv", "FusedConv NhwcConv QLinearConv") | {
+    "com.microsoft.nchwc:Conv"
+}
+PACKED_PRODUCTS = named(microsoft="MatMulNBits MatMulBnb4")
+GEMMS = named("Gemm", "FusedGemm QGemm")
+MATMULS = named("MatMul MatMulInteger QLinearMatMul", "FusedMatMul DynamicQuantizeMatMul MatMulIntegerToFloat")
+PRODUCTS = MATMULS | GEMMS | PACKED_PRODUCTS | {"Einsum"}
+RECURRENCES = named("LSTM GRU RNN", "DynamicQuantizeLSTM")
+PROJECTING_ATTENTIONS = named(microsoft="Attention QAttention PackedAttention DecoderMaskedSelfAttention")
+ATTENTIONS = PROJECTING_ATTENTIONS | named(
+    "Attention",
+    """MultiHeadAttention GroupQueryAttention PackedMultiHeadAttention DecoderMaskedMultiHeadAttention
+    DecoderAttention LongformerAttention PagedAttention SparseAttention""",
+)
+LOOKUPS = named("Gather", "GatherBlockQuantized")
+EMBEDDING = MS + "EmbedLayerNormalization"
+FOURIER = named("STFT DFT")
+SEARCHES = named(microsoft="BeamSearch GreedySearch Sampling WhisperBeamSearch")
+TREES = frozenset(ML + name for name in ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"))
+ESTIMATORS = TREES | {ML + family + kind for family in ("Linear", "SVM") for kind in ("Classifier", "Regressor")}
+SOFTMAXES = named("Softmax LogSoftmax", "QLinearSoftmax BiasSoftmax")
+QUANTIZE = named("QuantizeLinear", "QuantizeLinear")
+DEQUANTIZE = named("DequantizeLinear", "DequantizeLinear")
+RESHAPES = named("Reshape Squeeze Unsqueeze Flatten Transpose Identity Cast CastLike Dropout")
+MEASURES = named("Shape Size")
+
+WEIGHTED = CONVOLUTIONS | PRODUCTS | RECURRENCES | PROJECTING_ATTENTIONS
+COMPUTE = WEIGHTED | ATTENTIONS | FOURIER | SEARCHES | ESTIMATORS | {EMBEDDING}
+
+_WEIGHT_SLOTS = _slot(named("QLinearConv QLinearMatMul", "QLinearConv QGemm"), 3)
+
+
+def weight_slot(node: Node) -> int:
+    """Which input holds the weights of an operator in `WEIGHTED`."""
+    return _WEIGHT_SLOTS.get(node.op, 1)

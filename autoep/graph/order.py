@@ -1,0 +1,36 @@
+"""Nodes in an order that they can run in. Files that ORT accepts are not always sorted."""
+
+import heapq
+from collections.abc import Iterable
+
+from autoep.graph.types import Graph, Node
+
+
+def execution_order(graph: Graph) -> list[Node]:
+    """The file's order where that works. Nodes in a cycle come last."""
+    nodes = graph.nodes
+    made_by = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
+    if all(made_by.get(name, -1) < index for index, node in enumerate(nodes) for name in _reads(node)):
+        return nodes
+
+    waiting, dependants = [0] * len(nodes), [list[int]() for _ in nodes]
+    for index, node in enumerate(nodes):
+        for source in {made_by[name] for name in _reads(node) if name in made_by} - {index}:
+            waiting[index] += 1
+            dependants[source].append(index)
+    ready, order = [index for index, count in enumerate(waiting) if not count], []
+    while ready:
+        order.append(heapq.heappop(ready))
+        for index in dependants[order[-1]]:
+            waiting[index] -= 1
+            if not waiting[index]:
+                heapq.heappush(ready, index)
+    return [nodes[index] for index in (*order, *(index for index, count in enumerate(waiting) if count))]
+
+
+def _reads(node: Node) -> Iterable[str]:
+    """A subgraph also reads the tensors around it, without listing them."""
+    if not node.graphs:
+        return node.inputs
+    inner = [each for graph in node.graphs for each in graph.nested()]
+    return [*node.inputs, *(name for graph in inner for each in graph.nodes for name in each.inputs)]

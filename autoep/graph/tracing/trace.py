@@ -1,0 +1,142 @@
+"""The walk over a graph and its subgraphs."""
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from autoep.graph import operators as ops
+from autoep.graph.order import execution_order
+from autoep.graph.tracing import arithmetic, layers, movement
+from autoep.graph.tracing.call import MOST_VALUES, Call, Dims, Value
+from autoep.graph.types import Graph, Node
+
+_RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
+# What a rule raises when an input is unknown, or when the node is not what its operator's schema says.
+_UNTRACEABLE = (LookupError, ValueError, TypeError, ArithmeticError)
+_LARGEST_SIZE, _MOST_AXES = 2**48, 32
+_MOST_TRIPS = 100_000  # a larger count stands for "until the condition ends it"
+
+Work = list[tuple[Node, int]]
+
+
+class Trace(NamedTuple):
+    values: Mapping[str, Value]  # without the tensors whose shape was lost
+    work: Work  # the multiply-adds of each node that has any
+    guessed: bool  # some size or trip count depends on the data
+    uncounted: int  # compute nodes whose shapes were lost
+
+    def shape(self, name: str) -> Dims | None:
+        return self.values[name].shape if name in self.values else None
+
+
+def trace(graph: Graph, inputs: Mapping[str, Value]) -> Trace:
+    tracer = _Tracer(inputs)
+    work = tracer.run(graph)
+    return Trace(tracer.values, work, tracer.guessed, tracer.uncounted)
+
+
+class _Tracer:
+    """One namespace serves all subgraphs, since ONNX forbids shadowing and siblings run one after another."""
+
+    def __init__(self, inputs: Mapping[str, Value]) -> None:
+        self.values = dict(inputs)
+        self.guessed, self.uncounted = False, 0
+
+    def run(self, graph: Graph) -> Work:
+        self.values.update((name, movement.value_of(tensor)) for name, tensor in graph.initializers.items())
+        work: Work = []
+        for node in execution_order(graph):
+            call = Call(node, self.values)
+            try:
+                results = self._enter(call, work) if node.graphs else _RULES[node.op](call)
+            except _UNTRACEABLE:
+                results = []
+            self._record(graph, node, [results] if isinstance(results, Value) else results)
+            if node.op in layers.WORK:
+                try:
+                    work.append((node, max(layers.WORK[node.op](call, self.values[node.outputs[0]].shape), 0)))
+                except _UNTRACEABLE:
+                    self.uncounted += 1
+            self.guessed |= call.guessed
+        return work
+
+    def _record(self, graph: Graph, node: Node, results: list[Value] | list[Value | None]) -> None:
+        for index, name in enumerate(node.outputs):
+            value = _sound(results[index]) if index < len(results) else None
+            if value is None and (declared := graph.type_of(name).shape) is not None:
+                value = self._declared(declared)
+            if value is None or not name:
+                self.values.pop(name, None)
+            else:
+                self.values[name] = value
+
+    def _declared(self, shape: tuple[int | str | None, ...]) -> Value | None:
+        """The file's word for a shape that no rule gave, if only the batch is open."""
+        if not all(isinstance(size, int) for size in shape[1:]):
+            return None
+        return _sound(Value(tuple(size if isinstance(size, int) else 1 for size in shape)))
+
+    def _enter(self, call: Call, work: Work) -> list[Value | None]:
+        if call.node.op == "If":
+            return self._branch(call, work)
+        if call.node.op in ("Loop", "Scan"):
+            return self._repeat(call, work)
+        call.guess()
+        for graph in call.node.graphs if call.node.op in ops.SEARCHES else ():  # one step, for one token
+            for name in graph.inputs:
+                shape = graph.type_of(name).shape or ()
+                self._bind(name, _sound(Value(tuple(size if isinstance(size, int) else 1 for size in shape))))
+            work += self.run(graph)
+        return []
+
+    def _branch(self, call: Call, work: Work) -> list[Value | None]:
+        """The branch that the condition picks; if that is not known, the costlier."""
+        condition, attributes = call.data(0), call.node.attributes
+        taken = attributes.get("then_branch" if condition[0] else "else_branch") if condition else None
+        outcomes = []
+        for graph in [taken] if isinstance(taken, Graph) else call.node.graphs:
+            outcomes.append((self.run(graph), [self.values.get(name) for name in graph.outputs]))
+        cost, results = max(outcomes, key=lambda outcome: sum(count for _, count in outcome[0]))
+        work += cost
+        return results if taken else [value and Value(value.shape) for value in results]
+
+    def _repeat(self, call: Call, work: Work) -> list[Value | None]:
+        """Traces the body once, and multiplies its work by the number of trips."""
+        node, body = call.node, call.node.graphs[0]
+        given = [self.values.get(name) for name in node.inputs]
+        if node.op == "Loop":
+            limit = int((call.data(0) or [-1])[0])
+            trips = limit if 0 <= limit <= _MOST_TRIPS else call.guess()
+            carried, starts = len(given) - 2, [Value(()), Value(()), *given[2:]]
+        else:
+            carried = len(given) - node.integer("num_scan_inputs", 1)
+            trips = call.shape(carried)[0]
+            starts = [*given[:carried], *(value and Value(value.shape[1:]) for value in given[carried:])]
+        for name, value in zip(body.inputs, starts, strict=False):
+            self._bind(name, value and Value(value.shape))
+        work += [(inner, count * trips) for inner, count in self.run(body)]
+        results = [self.values.get(name) for name in body.outputs[node.op == "Loop" :]]
+        return [
+            value and Value(value.shape if index < carried else (trips, *value.shape))
+            for index, value in enumerate(results)
+        ]
+
+    def _bind(self, name: str, value: Value | None) -> None:
+        if value is None:
+            self.values.pop(name, None)
+        else:
+            self.values[name] = value
+
+
+def _sound(value: Value | None) -> Value | None:
+    """Keeps a malformed graph from growing numbers, or shapes, without bound."""
+    if value is None or len(value.shape) > _MOST_AXES:
+        return None
+    for size in value.shape:
+        if type(size) is not int or not 0 <= size <= _LARGEST_SIZE:
+            return None
+    data = value.data
+    if data is None:
+        return value
+    fits = len(data) == math.prod(value.shape) <= MOST_VALUES
+    return value if fits and all(isinstance(item, float) or abs(item) <= 2**64 for item in data) else Value(value.shape)

@@ -1,0 +1,148 @@
+"""The graph as autoep holds it, whatever format it came from."""
+
+import math
+import struct
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+HEAD_BYTES = 512
+
+
+class DataType(NamedTuple):
+    name: str
+    bits: int
+    code: str | None = None  # for `struct`, where it can decode the type
+
+
+# By ONNX's number for each.
+DATA_TYPES = {
+    1: DataType("float32", 32, "f"),
+    2: DataType("uint8", 8, "B"),
+    3: DataType("int8", 8, "b"),
+    4: DataType("uint16", 16, "H"),
+    5: DataType("int16", 16, "h"),
+    6: DataType("int32", 32, "i"),
+    7: DataType("int64", 64, "q"),
+    8: DataType("string", 0),
+    9: DataType("bool", 8, "?"),
+    10: DataType("float16", 16, "e"),
+    11: DataType("float64", 64, "d"),
+    12: DataType("uint32", 32, "I"),
+    13: DataType("uint64", 64, "Q"),
+    14: DataType("complex64", 64),
+    15: DataType("complex128", 128),
+    16: DataType("bfloat16", 16),
+    17: DataType("float8e4m3fn", 8),
+    18: DataType("float8e4m3fnuz", 8),
+    19: DataType("float8e5m2", 8),
+    20: DataType("float8e5m2fnuz", 8),
+    21: DataType("uint4", 4),
+    22: DataType("int4", 4),
+    23: DataType("float4e2m1", 4),
+    24: DataType("float8e8m0", 8),
+    25: DataType("uint2", 2),
+    26: DataType("int2", 2),
+}
+UNKNOWN_TYPE = DataType("unknown", 8)
+FLOAT32, INT64 = DATA_TYPES[1], DATA_TYPES[7]
+
+
+class Tensor(NamedTuple):
+    """A constant. Only its first bytes are kept: enough for shape arithmetic, zero points and masks."""
+
+    type: DataType
+    dims: tuple[int, ...]
+    head: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.dims)
+
+    @property
+    def byte_count(self) -> int:
+        return (self.size * self.type.bits + 7) // 8
+
+    def first_values(self) -> tuple[Any, ...]:
+        if self.type.code is None:
+            return ()
+        count = min(self.size, len(self.head) * 8 // self.type.bits)
+        return struct.unpack_from(f"<{count}{self.type.code}", self.head)
+
+
+class LongList(NamedTuple):
+    """An attribute list that was skipped. A tree ensemble holds its whole model in these."""
+
+    floats: int  # how many, if it holds floats
+
+
+class ValueType(NamedTuple):
+    name: str  # such as "float32" or "sequence(float32)"
+    shape: tuple[int | str | None, ...] | None = None
+
+
+UNTYPED = ValueType("unknown")
+
+
+class Node(NamedTuple):
+    op: str  # "Conv", or with its domain when that is not the default: "com.microsoft:Attention"
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    attributes: Mapping[str, Any]
+    graphs: tuple["Graph", ...] = ()  # those among the attributes
+
+    def input(self, slot: int) -> str:
+        return self.inputs[slot] if slot < len(self.inputs) else ""
+
+    def integer(self, name: str, default: int) -> int:
+        value = self.attributes.get(name)
+        return value if isinstance(value, int) else default
+
+
+class Graph(NamedTuple):
+    nodes: list[Node]
+    inputs: tuple[str, ...]  # without those that are initializers
+    outputs: tuple[str, ...]
+    initializers: Mapping[str, Tensor]
+    types: Mapping[str, ValueType]  # as the file declares them
+
+    def type_of(self, name: str) -> ValueType:
+        return self.types.get(name, UNTYPED)
+
+    def nested(self) -> Iterator["Graph"]:
+        """This graph and every subgraph. All counting goes through here, so that none overlooks a branch or body."""
+        pending = [self]
+        while pending:
+            graph = pending.pop()
+            yield graph
+            pending += [inner for node in graph.nodes if node.graphs for inner in node.graphs]
+
+
+class Model(NamedTuple):
+    """Local functions are already inlined."""
+
+    graph: Graph
+    opsets: Mapping[str, int]
+    producer: str
+    metadata: Mapping[str, str]
+    file_format: str
+    byte_count: int  # external data included
+    warnings: tuple[str, ...] = ()
+
+
+def operator_name(domain: str, op_type: str) -> str:
+    return op_type if domain in ("", "ai.onnx") else f"{domain}:{op_type}"
+
+
+def constant_of(node: Node) -> Tensor | None:
+    """The value of a Constant node, in whichever attribute it stands."""
+    for value in node.attributes.values():
+        if isinstance(value, Tensor):
+            return value
+        if isinstance(value, LongList):
+            return Tensor(FLOAT32, (value.floats,)) if value.floats else None
+        items = value if type(value) is tuple else (value,)
+        for kind, stored in ((int, INT64), (float, FLOAT32)):
+            if all(type(item) is kind for item in items):
+                head = struct.pack(f"<{len(items)}{stored.code}", *items)
+                return Tensor(stored, (len(items),) if items is value else (), head[:HEAD_BYTES])
+    return None

@@ -1,0 +1,47 @@
+"""A digest of a graph's structure, for rules that name one model.
+
+Users store fingerprints in rule files, so what goes into one must never change.
+"""
+
+from collections.abc import Iterator
+
+from autoep.graph.types import Graph, LongList, Tensor
+
+
+def fingerprint(graph: Graph) -> str:
+    """Covers operators, attributes, wiring, and the types and shapes of inputs and weights; not names or values."""
+    import hashlib
+
+    digest = hashlib.sha256()
+    for part in _parts(graph, {"": 0}):
+        digest.update(ascii(part).encode())
+    return digest.hexdigest()[:16]
+
+
+def _parts(graph: Graph, numbers: dict[str, int]) -> Iterator[object]:
+    """Each tensor is numbered where it first appears, so that neither names nor the order of weights matter."""
+
+    def number(name: str) -> object:
+        first = name not in numbers
+        place = numbers.setdefault(name, len(numbers))
+        return (place, _plain(graph.initializers[name])) if first and name in graph.initializers else place
+
+    for name in graph.inputs:
+        kind = graph.type_of(name)
+        yield number(name), kind.name, kind.shape and [axis if isinstance(axis, int) else None for axis in kind.shape]
+    for node in graph.nodes:
+        attributes = sorted(node.attributes.items(), key=lambda item: item[0])
+        yield node.op, [*map(number, node.inputs)], [*map(number, node.outputs)]
+        for name, value in attributes:
+            yield name, _plain(value)
+            if isinstance(value, Graph):
+                yield from _parts(value, numbers)
+    yield [*map(number, graph.outputs)]
+
+
+def _plain(value: object) -> object:
+    if isinstance(value, Tensor):
+        return value.type.name, value.dims
+    if isinstance(value, LongList):
+        return "list", value.floats
+    return "graph" if isinstance(value, Graph) else value

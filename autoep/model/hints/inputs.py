@@ -1,0 +1,155 @@
+"""What each input carries, judged by the first layer that it reaches. Names only break ties."""
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+from autoep.graph import operators as ops
+from autoep.graph.flow import Flow, Reach
+from autoep.graph.types import Graph, Node, ValueType
+
+Kind = Literal["tokens", "image", "waveform", "spectrogram", "cache", "state", "other"]
+
+_AUDIO_WORDS = {"audio", "wav", "wave", "waveform", "waveforms", "speech", "pcm", "mel", "fbank", "spectrogram", "mfcc"}
+_IMAGE_WORDS = {"image", "images", "img", "pixel", "pixels", "rgb"}
+_MEL_BANDS = {40, 64, 80, 96, 128}
+_ONLY_AUDIO_WIDTHS = {80, 560, 161, 201, 257, 513, 1025}  # filter banks, stacked ones, and the bins of an FFT
+_SHORTEST_AUDIO_KERNEL = 10
+_GROWS_A_CACHE = {"Concat", "ScatterND", "ScatterElements", "TensorScatter"}
+
+
+class Input(NamedTuple):
+    name: str
+    type: ValueType
+    kind: Kind = "other"
+    width: int | None = None  # channels of an image, bands of a spectrogram, or the width of a token's embedding
+    width_axis: int | None = None
+    vocabulary: int = 0
+
+
+def words(name: str) -> set[str]:
+    return set(re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name[:200]).lower()))
+
+
+def of_kind(inputs: Iterable[Input], *kinds: Kind) -> list[Input]:
+    return [each for each in inputs if each.kind in kinds]
+
+
+def main_tokens(inputs: Iterable[Input]) -> Input | None:
+    """Positions, segments and speakers are looked up too; the text has the largest table."""
+    return max(of_kind(inputs, "tokens"), key=lambda each: each.vocabulary, default=None)
+
+
+def classify_inputs(graph: Graph, flow: Flow) -> list[Input]:
+    return [_classify(Input(name, graph.type_of(name)), flow) for name in graph.inputs]
+
+
+def _classify(plain: Input, flow: Flow) -> Input:
+    reach = flow.downstream(plain.name)
+    if plain.type.name in ("int32", "int64"):
+        return _tokens(plain, reach, flow) or plain
+    if "float" not in plain.type.name and plain.type.name not in ("uint8", "int8", "int16"):
+        return plain
+    if _is_cache(plain, reach, flow):
+        return plain._replace(kind="cache")
+    if any(node.op in ops.RECURRENCES and slot >= 5 for node, slot in reach.ends):
+        return plain._replace(kind="state")
+    return _signal(plain, reach, flow) or plain
+
+
+def _tokens(plain: Input, reach: Reach, flow: Flow) -> Input | None:
+    tables = [
+        table.dims for node, slot in reach.ends if (table := flow.table_of(node)) and slot == (node.op != ops.EMBEDDING)
+    ]
+    if not tables and any(node.op in ("OneHot", "Equal") for node in reach.passed) and "mask" not in plain.name:
+        weights = [flow.weight_of(node) for node, _ in reach.ends[:1] if node.op in ops.PRODUCTS]
+        tables = [weight.dims for weight in weights if weight and len(weight.dims) == 2]  # a lookup, spelled out
+    if not tables:
+        return None
+    rows, width = max(tables)
+    return plain._replace(kind="tokens", vocabulary=rows, width=width)
+
+
+def _is_cache(plain: Input, reach: Reach, flow: Flow) -> bool:
+    """Keys or values of earlier steps: joined with new ones, then attended to with no weights between."""
+    if len(plain.type.shape or "any") < 3:
+        return False
+    nearest = reach.ends[:2]
+    if any(node.op in ops.ATTENTIONS and slot >= 3 and len(plain.type.shape or "four") >= 4 for node, slot in nearest):
+        return any(len(node.outputs) > 1 for node, _ in nearest)
+    grown = any(node.op in _GROWS_A_CACHE and len(set(node.inputs)) > 1 for node in reach.passed[:12])
+    return grown and bool(nearest) and all(is_attention_product(node, flow) for node, _ in nearest)
+
+
+def is_attention_product(node: Node, flow: Flow) -> bool:
+    products = node.op in ops.MATMULS or node.op == "Einsum"
+    return (products and not flow.weight_of(node) and not flow.weight(node.input(0))) or (
+        node.op in ops.ATTENTIONS - ops.PROJECTING_ATTENTIONS
+    )
+
+
+def _signal(plain: Input, reach: Reach, flow: Flow) -> Input | None:
+    first = reach.ends[0][0] if reach.ends else None
+    weight = flow.weight_of(first) if first and first.op in ops.CONVOLUTIONS else None
+    kernel = weight.dims[2:] if weight else ()
+    channels = weight.dims[1] * first.integer("group", 1) if first and weight and kernel else None
+    shape, said = plain.type.shape, words(plain.name)
+    if shape is None:  # only the first layer can tell
+        shape = (None,) * (len(kernel) + 2)
+    audible = bool(said & _AUDIO_WORDS) or {"input", "features"} <= said
+
+    if len(shape) <= 3 and (first is None or first.op not in ops.ESTIMATORS):
+        fourier = first is not None and first.op in ops.FOURIER
+        narrow = len(shape) < 3 or shape[1] in (1, 2) or shape[2] == 1 or (len(kernel) == 1 and channels in (1, 2))
+        long = (
+            not isinstance(shape[-1] if shape else 0, int) or math.prod(s for s in shape if isinstance(s, int)) >= 160
+        )
+        if (
+            narrow
+            and long
+            and (fourier or audible or (channels in (1, 2) and math.prod(kernel) >= _SHORTEST_AUDIO_KERNEL))
+        ):
+            return plain._replace(kind="waveform")
+    if image := _image(plain, shape, channels if len(kernel) >= 2 else None, reach, audible):
+        return image
+    return _spectrogram(plain, shape, channels, len(kernel), audible) if len(shape) in (3, 4) else None
+
+
+def _image(
+    plain: Input, shape: tuple[int | str | None, ...], channels: int | None, reach: Reach, audible: bool
+) -> Input | None:
+    visual = bool(words(plain.name) & _IMAGE_WORDS)
+    if audible or len(shape) not in (3, 4, 5):
+        return None
+    places = (0, 2) if len(shape) == 3 else (1, 3) if len(shape) == 4 else (1, 2, 4)
+    axis = next((axis for count in (3, 1, 4) for axis in places if shape[axis] == count), None)
+    if axis is None and channels in (1, 3, 4) and len(shape) > 3:  # the file leaves the channels free
+        axis = len(shape) - 1 if any(node.op == "Transpose" for node in reach.passed[:3]) else 1
+    if axis is None:
+        return None
+    count = shape[axis] if isinstance(shape[axis], int) else channels
+    sides = [size for place, size in enumerate(shape) if place != axis][-2:]
+    if any(isinstance(size, int) and size < 16 for size in sides) and not (channels or visual):
+        return None
+    if count == 1 and not visual:  # grey pictures and spectrograms enter the same kind of layer
+        banded = sides[0] != sides[1] and bool(set(sides) & (_ONLY_AUDIO_WIDTHS | {40, 128}))
+        if banded or not channels or len(shape) == 3:
+            return None
+    if len(shape) == 3 and not (channels or visual):
+        return None
+    return plain._replace(kind="image", width=count if isinstance(count, int) else None, width_axis=axis)
+
+
+def _spectrogram(
+    plain: Input, shape: tuple[int | str | None, ...], channels: int | None, kernel_rank: int, audible: bool
+) -> Input | None:
+    bands = _MEL_BANDS | _ONLY_AUDIO_WIDTHS
+    axis = next((axis for axis in reversed(range(1, len(shape))) if shape[axis] in bands), None)
+    width = shape[axis] if axis else None
+    if kernel_rank == 1 and channels in bands and (axis is None or width != channels):
+        axis, width = 1, channels
+    convolved = (kernel_rank == 1 and channels == width and width in (80, 128)) or (kernel_rank == 2 and channels == 1)
+    if audible or width in _ONLY_AUDIO_WIDTHS - {80} or (width in bands and convolved) or (width == 80 and kernel_rank):
+        return plain._replace(kind="spectrogram", width=width if isinstance(width, int) else None, width_axis=axis)
+    return None

@@ -1,0 +1,72 @@
+"""Each output's shape for a typical call, and the last layer before it."""
+
+from typing import NamedTuple
+
+from autoep.graph import operators as ops
+from autoep.graph.flow import Flow
+from autoep.graph.tracing.trace import Trace
+from autoep.graph.types import Graph, Node
+from autoep.model.hints.inputs import words
+
+_LONGEST_HEAD = 40
+_FOLLOW_FIRST = (
+    ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE | ops.named("Resize Upsample Slice Gather Expand Split Pad TopK")
+)
+
+
+class Output(NamedTuple):
+    name: str
+    type: str
+    shape: tuple[int, ...]  # an axis of unknown size is 0
+    after: frozenset[str]  # the operators between the last layer and the output
+    last: Node | None  # that layer, or the node where several tensors join
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1] if self.shape else 0
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type
+
+    @property
+    def is_linear(self) -> bool:
+        """It comes straight from a dense or convolutional layer, as scores do and hidden states do not."""
+        layer = self.last is not None and self.last.op in ops.PRODUCTS | ops.CONVOLUTIONS
+        return layer and not any("Normalization" in op or op == "Tanh" for op in self.after)
+
+    @property
+    def is_probability(self) -> bool:
+        return bool(self.after & (ops.SOFTMAXES | {"Sigmoid", "ArgMax", "TopK"}))
+
+    def says(self, *said: str) -> bool:
+        return not words(self.name).isdisjoint(said)
+
+
+def describe_outputs(graph: Graph, flow: Flow, trace: Trace) -> list[Output]:
+    found = []
+    for name in graph.outputs:
+        declared = graph.type_of(name)
+        shape = trace.shape(name)
+        if shape is None:
+            shape = tuple(size if isinstance(size, int) else 0 for size in declared.shape or ())
+        found.append(Output(name, declared.name, shape, *_head(name, flow, trace)))
+    return found
+
+
+def _head(name: str, flow: Flow, trace: Trace) -> tuple[frozenset[str], Node | None]:
+    after: set[str] = set()
+    for _ in range(_LONGEST_HEAD):
+        node = flow.producers.get(name)
+        if node is None or node.op in ops.COMPUTE:
+            return frozenset(after), node
+        sources = [
+            each for each in node.inputs[: 1 if node.op in _FOLLOW_FIRST else 8] if each and not flow.weight(each)
+        ]
+        if node.op == "Mul" and len(sources) > 1:  # a quantised layer's scale is computed, but is no second branch
+            sources = [each for each in sources if len(trace.shape(each) or ()) > 1]
+        if len(set(sources)) != 1:
+            return frozenset(after), node
+        after.add(node.op)
+        name = sources[0]
+    return frozenset(after), None

@@ -1,0 +1,53 @@
+"""What the task is judged on, and the judgement."""
+
+from collections.abc import Mapping, Set
+from typing import NamedTuple
+
+from autoep.facts.tasks import MODALITY_OF, Modality
+from autoep.graph.tracing.call import Dims
+from autoep.model.hints.inputs import Input
+from autoep.model.hints.outputs import Output
+
+
+class Clues(NamedTuple):
+    inputs: list[Input]
+    input_shapes: Mapping[str, Dims]  # those that the outputs' shapes follow from
+    outputs: list[Output]
+    operators: Set[str]
+    attention: int
+    autoregressive: bool
+
+
+class Verdict(NamedTuple):
+    task: str | None
+    modality: Modality | None
+    evidence: str
+
+
+def found(task: str, evidence: str) -> Verdict:
+    return Verdict(task, MODALITY_OF[task], evidence)
+
+
+def is_embedding_width(width: int) -> bool:
+    """Designers pick round widths; the number of classes is whatever the data set has."""
+    return width >= 128 and width % 32 == 0 and width <= 4096
+
+
+def is_embedding(output: Output) -> bool:
+    """For one vector an input: whether it describes the input, or scores it."""
+    if output.is_probability or output.says("logits", "prob", "probs", "scores", "label", "labels"):
+        return False
+    if output.says("embedding", "embeddings", "embeds", "embs", "features", "feature", "pooler"):
+        return True
+    return is_embedding_width(output.width) if output.is_linear else output.width >= 64
+
+
+def vectors(outputs: list[Output]) -> list[Output]:
+    """The outputs with one row for the one input in the batch."""
+    return [
+        each
+        for each in outputs
+        if each.shape
+        and sum(size != 1 for size in each.shape[1:]) <= 1
+        and (len(each.shape) != 3 or each.shape[1] == 1)
+    ]

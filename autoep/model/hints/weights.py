@@ -1,0 +1,41 @@
+"""How many parameters a model has."""
+
+from autoep.graph import operators as ops
+from autoep.graph.flow import Flow
+from autoep.graph.types import Graph, LongList, Node, Tensor, constant_of
+
+_NOT_PARAMETERS = ("int64", "bool", "string")  # sizes, indices and masks
+
+
+def weight_count(node: Node, flow: Flow) -> int:
+    """The weights that one layer multiplies by."""
+    if node.op in ops.PACKED_PRODUCTS:
+        return max(node.integer("K", 0) * node.integer("N", 0), 0)
+    weights = [flow.weight_of(node), flow.weight(node.input(2)) if node.op in ops.RECURRENCES else None]
+    return sum(weight.size for weight in weights if weight)
+
+
+def count_parameters(graph: Graph) -> int:
+    total = 0
+    for each in graph.nested():
+        tensors = dict(each.initializers)
+        for node in each.nodes:
+            if node.op == "Constant" and node.outputs and (value := constant_of(node)):
+                tensors[node.outputs[0]] = value
+            elif node.op in ops.ESTIMATORS:
+                total += sum(map(_floats, node.attributes.values()))
+        for node in each.nodes:
+            if node.op in ops.PACKED_PRODUCTS and node.input(1) in tensors:  # several weights share a byte
+                total += max(node.integer("K", 0) * node.integer("N", 0), 0)
+                for name in node.inputs[1:4]:  # the packed weights, their scales and their zero points
+                    tensors.pop(name, None)
+        total += sum(tensor.size for tensor in tensors.values() if tensor.type.name not in _NOT_PARAMETERS)
+    return total
+
+
+def _floats(attribute: object) -> int:
+    if isinstance(attribute, LongList):
+        return attribute.floats
+    if isinstance(attribute, Tensor):
+        return attribute.size * ("float" in attribute.type.name)
+    return sum(isinstance(item, float) for item in attribute) if type(attribute) is tuple else 0

@@ -1,0 +1,38 @@
+"""Multiply-adds for one call, and how they divide."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from autoep.facts.model import Work
+from autoep.facts.shapes import shape_text
+from autoep.frozen import FrozenDict
+from autoep.graph.tracing.call import GUESSED_SIZE, Dims
+from autoep.graph.tracing.trace import Trace
+from autoep.text import listing
+
+_NODES_LISTED = 10
+
+
+def count_macs(trace: Trace) -> int | None:
+    """Unknown when most layers could not be traced, since a figure that is far too low would mislead the rules."""
+    return None if trace.uncounted > len(trace.work) else sum(count for _, count in trace.work)
+
+
+def divide_work(trace: Trace, shapes: Mapping[str, Dims]) -> Work:
+    by_operator, by_node = Counter[str](), Counter[str]()
+    for node, count in trace.work:
+        by_operator[node.op] += count
+        by_node[node.outputs[0]] += count
+    return Work(
+        FrozenDict(shapes), FrozenDict(by_operator.most_common()), FrozenDict(by_node.most_common(_NODES_LISTED))
+    )
+
+
+def work_evidence(trace: Trace, shapes: Mapping[str, Dims]) -> str:
+    inputs = listing((name + shape_text(shape) for name, shape in shapes.items()), 3)
+    parts = [f"counted at {inputs}" if inputs else "no input has a known shape"]
+    if trace.guessed:
+        parts.append(f"sizes and trip counts that depend on the data are taken as {GUESSED_SIZE}")
+    if trace.uncounted:
+        parts.append(f"{trace.uncounted} of {trace.uncounted + len(trace.work)} layers could not be counted")
+    return "; ".join(parts)

@@ -1,0 +1,1 @@
+"""Model files to graphs. Weights are stepped over, never loaded."""
