@@ -1,0 +1,3 @@
+from autoep.cli import main
+
+main(prog_name="autoep")

@@ -1,0 +1,158 @@
+"""The public calls, which join the edges (files, machine, environment) to the pure decision."""
+
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache, partial
+from typing import Any
+
+from autoep.errors import UsageError
+from autoep.facts.host import Host
+from autoep.facts.model import ModelHints
+from autoep.facts.shapes import ShapesArgument
+from autoep.facts.subject import Subject
+from autoep.facts.workload import Goal, PrecisionLevel, Workload
+from autoep.files import StrPath
+from autoep.host.lookup import find_host
+from autoep.model.analysis import Analysis
+from autoep.model.source import ModelArgument, ModelSource, open_model
+from autoep.plan.plan import Plan
+from autoep.rulebook.loader import Rules, load_rules
+from autoep.rulebook.vocabulary import situation
+from autoep.selection.candidates import WeightsDigest
+from autoep.selection.decide import decide
+from autoep.selection.request import ProviderChoice, read_request
+from autoep.structuring import structure
+from autoep.text import printable, quoted
+
+
+def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> ModelHints:
+    """Derive hints from a model's graph, without reading its weights.
+
+    `model` is a path (`.onnx` or `.ort`), bytes or an `onnx.ModelProto`. Work is counted at `shapes`, as `select`
+    takes them, or else at typical sizes.
+    """
+    return Subject(Analysis(open_model(model).model, _shapes(shapes))).hints()
+
+
+def select(
+    model: "ModelArgument | ModelHints",
+    *,
+    provider: ProviderChoice | Sequence[ProviderChoice] | None = None,
+    exclude: str | Sequence[str] | None = None,
+    goal: Goal = "latency",
+    precision: PrecisionLevel = "native",
+    shapes: ShapesArgument | None = None,
+    workers: int | None = None,
+    hints: Mapping[str, object] | None = None,
+    cache_dir: StrPath | None = None,
+    host: Host | StrPath | None = None,
+    rules: Rules | StrPath | Sequence[StrPath] | None = None,
+) -> Plan:
+    """Choose the execution providers for a model. Opens no session, and writes only under `cache_dir`.
+
+    Args:
+        model: A path (`.onnx` or `.ort`), bytes, an `onnx.ModelProto` or `ModelHints`.
+        provider: A name or typed config, or a list of them: exactly the chain to use. Rules fill unset options.
+        exclude: Providers to leave out.
+        goal: `latency`, `startup` (a few calls, then exit), `memory` or `efficiency` (least CPU time).
+        precision: `full` (never below the file's), `native` (a device's own arithmetic) or `fast` (fp16 too).
+        shapes: Axis name to a size or a `Range`; input name to a sequence of those.
+        workers: How many sessions or processes share this machine's cores; 1 by default.
+        hints: Corrections to the derived hints, such as `{"task": "text-to-speech"}`.
+        cache_dir: A folder for compiled engines. Without one, slow compilers rank lower.
+        host: A `Host`, the name of a described host, or a snapshot file; this machine by default.
+        rules: TOML files to lay over the shipped table, or the result of `load_rules`.
+
+    `AUTOEP_PROVIDER`, `AUTOEP_EXCLUDE`, `AUTOEP_WORKERS`, `AUTOEP_CACHE_DIR` and `AUTOEP_RULES` stand in for an
+    argument that is left out.
+    """
+    given = {"provider": provider, "exclude": exclude, "workers": workers, "cache_dir": cache_dir, "rules": rules}
+    variables = {f"AUTOEP_{name.upper()}": name for name, value in given.items() if value is None}
+    environment = {variable: text for variable in variables if (text := os.environ.get(variable, "").strip())}
+    chosen: dict[str, Any] = given | {
+        variables[variable]: _from_variable(variables[variable], text) for variable, text in environment.items()
+    }
+    try:
+        workload = Workload(
+            goal=_argument("goal", goal, Goal),
+            precision=_argument("precision", precision, PrecisionLevel),
+            shapes=_shapes(shapes),
+            workers=_workers(chosen["workers"]),
+            cache_dir=_cache_dir(chosen["cache_dir"]),
+            from_environment=environment,
+        )
+        machine = find_host(host)
+        request = read_request(chosen["provider"], chosen["exclude"] or (), machine)
+        table = chosen["rules"] if isinstance(chosen["rules"], Rules) else load_rules(chosen["rules"])
+    except (ValueError, FileNotFoundError) as error:
+        if environment:  # the cause may be a variable that the caller has forgotten
+            error.args = (f"{error} (In effect: {printable(', '.join(map('='.join, environment.items())))}.)",)
+        raise
+
+    if isinstance(model, ModelHints):
+        subject, source = Subject(model, hints), None
+    else:
+        source = open_model(model)
+        subject = Subject(Analysis(source.model, workload.shapes), hints, source.name)
+    now = situation(subject, machine, workload)
+    return decide(now, table, request, _prepare_cache(workload.cache_dir, source))
+
+
+def _prepare_cache(cache_dir: str | None, source: ModelSource | None) -> WeightsDigest:
+    if cache_dir is None:
+        return None
+    from autoep.cache import content_digest, files_digest, make_folder
+
+    make_folder(cache_dir)
+    if source and source.files:
+        return cache(partial(files_digest, source.files, cache_dir))
+    return cache(partial(content_digest, source.content)) if source and source.content else None
+
+
+def _from_variable(argument: str, text: str) -> object:
+    if argument == "workers":
+        return int(text) if text.isdecimal() and len(text) < 10 else text
+    if argument == "cache_dir":
+        return text
+    return [item.strip() for item in text.split(os.pathsep if argument == "rules" else ",") if item.strip()]
+
+
+def _argument(name: str, value: object, kind: object) -> Any:
+    try:
+        return structure(value, kind)
+    except ValueError as error:
+        raise UsageError(f"{name}: {error}") from None
+
+
+def _shapes(shapes: ShapesArgument | None) -> ShapesArgument:
+    if shapes is not None and not isinstance(shapes, Mapping):
+        raise UsageError(f"shapes must be a mapping such as {{'sequence_length': 128}}, got {quoted(shapes)}.")
+
+    def plain(size: Any) -> Any:  # NumPy's integers are welcome, but are not JSON
+        return (
+            operator.index(size)
+            if hasattr(size, "__index__") and not hasattr(size, "__len__") and not isinstance(size, bool)
+            else size
+        )
+
+    return {
+        name: tuple(map(plain, size)) if isinstance(size, list | tuple) else plain(size)
+        for name, size in (shapes or {}).items()
+    }
+
+
+def _workers(workers: object) -> int:
+    if workers is None:
+        return 1
+    if type(workers) is not int or workers < 1:
+        raise UsageError(f"workers: expected a whole number, 1 or more; got {quoted(workers)}.")
+    return workers
+
+
+def _cache_dir(cache_dir: object) -> str | None:
+    if cache_dir is None or cache_dir is False:
+        return None
+    if not isinstance(cache_dir, str | os.PathLike) or not os.fspath(cache_dir):
+        raise UsageError(f"cache_dir: expected the path of a folder, got {quoted(cache_dir)}.")
+    return os.path.abspath(os.path.expanduser(cache_dir))

@@ -1,0 +1,190 @@
+"""The commands and their flags."""
+
+import os
+from pathlib import Path
+from typing import Any, get_args
+
+import click
+
+from autoep import api
+from autoep._version import __version__
+from autoep.cli.arguments import parse_hints, parse_names, parse_shapes
+from autoep.cli.output import show, show_json
+from autoep.cli.reports import hints_report, host_report, rules_report
+from autoep.errors import AutoEPError, InputError, UsageError
+from autoep.facts.workload import Goal, PrecisionLevel
+from autoep.host.lookup import described_names, find_host
+from autoep.plan.layout import line
+from autoep.rulebook.loader import load_rules
+from autoep.text import printable
+
+Flags = tuple[str, ...]
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except AutoEPError as error:
+            click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
+            ctx.exit(2 if isinstance(error, UsageError) else 1)
+
+
+_json = click.option("--json", "as_json", is_flag=True, help="Write JSON instead of text.")
+_shape = click.option(
+    "--shape",
+    multiple=True,
+    metavar="NAME=SIZES",
+    help="Size a free axis (seq=128), bound it (seq=1:64:512: least, usual, most) or size an input (x=1,3,48,192).",
+)
+_rules = click.option("--rules", multiple=True, metavar="FILE", help="A TOML file to lay over the shipped rules.")
+_host = click.option(
+    "--host",
+    metavar="NAME|FILE",
+    help=f"Another machine: a snapshot from `autoep host --json`, or one of {', '.join(described_names())}.",
+)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="autoep", message="%(prog)s %(version)s")
+def main() -> None:
+    """Choose ONNX Runtime execution providers for this model on this machine.
+
+    \b
+    autoep explain model.onnx                   what to use here, and why
+    autoep explain model.onnx --host apple-m2   what a Mac would get
+    autoep inspect model.onnx                   what the graph shows
+
+    Exit status: 0 on success, 1 for a bad model, rule file or host, 2 for bad usage.
+    """
+
+
+@main.command()
+@click.argument("model")
+@_host
+@click.option("--provider", multiple=True, metavar="NAME", help="Use this provider, or this chain: tensorrt,cuda.")
+@click.option("--exclude", multiple=True, metavar="NAME", help="Leave these providers out.")
+@click.option(
+    "--goal",
+    type=click.Choice(get_args(Goal), case_sensitive=False),
+    default="latency",
+    help="What to favour: time a call (default), time to the first result, memory, or CPU time.",
+)
+@click.option(
+    "--precision",
+    type=click.Choice(get_args(PrecisionLevel), case_sensitive=False),
+    default="native",
+    help="Never below the file's; a device's own arithmetic (default); or optional fp16 too.",
+)
+@_shape
+@click.option("--workers", type=int, metavar="N", help="How many sessions or processes share the cores.")
+@click.option("--hint", multiple=True, metavar="NAME=VALUE", help="Correct a derived hint: task=text-to-speech.")
+@click.option("--cache-dir", metavar="DIR", help="A folder for compiled engines. TensorRT leads only with one.")
+@_rules
+@click.option("-v", "--verbose", is_flag=True, help="Add every rule, score and reference.")
+@_json
+def explain(
+    model: str,
+    provider: Flags,
+    exclude: Flags,
+    shape: Flags,
+    hint: Flags,
+    rules: Flags,
+    verbose: bool,
+    as_json: bool,
+    **passed_on: Any,
+) -> None:
+    """Say which providers to use for MODEL, and why.
+
+    MODEL is an .onnx or .ort file. The last line of the answer is ready to paste into InferenceSession.
+    """
+    plan = api.select(
+        model,
+        provider=parse_names(provider),
+        exclude=parse_names(exclude),
+        shapes=parse_shapes(shape),
+        hints=parse_hints(hint),
+        rules=rules or None,
+        **passed_on,
+    )
+    if as_json:
+        show_json(plan.to_dict())
+    else:
+        show(plan._lines(verbose))
+
+
+@main.command()
+@click.argument("model")
+@_shape
+@_json
+def inspect(model: str, shape: Flags, as_json: bool) -> None:
+    """Show the hints derived from MODEL, each with its evidence."""
+    hints = api.inspect(model, shapes=parse_shapes(shape))
+    if as_json:
+        show_json(hints.to_dict())
+    else:
+        show(hints_report(model, hints))
+
+
+@main.command("host")
+@_host
+@_json
+def show_host(host: str | None, as_json: bool) -> None:
+    """Show this machine as autoep sees it. With --json, write a snapshot that --host replays."""
+    found = find_host(host)
+    if as_json:
+        show_json(found.to_dict())
+    else:
+        show(host_report(found))
+
+
+@main.group("rules")
+def rules_commands() -> None:
+    """List the rules, or check a file of your own."""
+
+
+@rules_commands.command("list")
+@_rules
+@_json
+def list_rules(rules: Flags, as_json: bool) -> None:
+    """List the rules in force: the shipped table, under --rules or AUTOEP_RULES."""
+    table = load_rules(rules or [path for path in os.environ.get("AUTOEP_RULES", "").split(os.pathsep) if path.strip()])
+    if as_json:
+        show_json([rule.to_dict() for rule in table])
+    else:
+        show(rules_report(table))
+
+
+@rules_commands.command("check")
+@click.argument("file")
+@_json
+def check_rules(file: str, as_json: bool) -> None:
+    """Report every mistake in a rule file."""
+    table = load_rules(file)
+    own = [rule for rule in table if rule.source]
+    off = sorted({rule.id for rule in load_rules()} - {rule.id for rule in table})
+    if as_json:
+        show_json({"rules": [rule.to_dict() for rule in own], "switched_off": off})
+    else:
+        show(
+            [
+                line(("verdict", "OK"), ("plain", f"  {file}: {len(own)} in force, {len(off)} switched off")),
+                *rules_report(own),
+            ]
+        )
+
+
+@main.command()
+@click.argument("file", default="example.onnx")
+def example(file: str) -> None:
+    """Write a small image classifier to FILE (example.onnx), to try the other commands on."""
+    from autoep.cli.example import example_model
+
+    path, data = Path(file), example_model()
+    try:
+        if path.exists() and (path.stat().st_size != len(data) or path.read_bytes() != data):
+            raise InputError(f"{printable(file)} exists already, and is left as it is. Give another name.")
+        path.write_bytes(data)
+    except OSError as error:
+        raise InputError(f"cannot write {printable(file)}: {error.strerror}. Give another path.") from None
+    click.echo(f"Wrote {printable(file)}", err=True)

@@ -1,0 +1,131 @@
+"""Hints, hosts and rules as text."""
+
+from collections.abc import Iterable, Mapping
+from functools import partial
+
+from autoep.facts.host import Host
+from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo
+from autoep.facts.shapes import shape_text
+from autoep.plan.layout import Line, line, row
+from autoep.plan.summary import host_summary
+from autoep.rulebook.rule import Rule
+from autoep.text import listing, magnitude, megabytes
+
+_row = partial(row, column=16)
+_MOST_ROWS = 8
+
+
+def hints_report(name: str, hints: ModelHints) -> list[Line]:
+    def judged(label: str, field: str, text: str | None = None) -> list[Line]:
+        value = getattr(hints, field)
+        text = text or ("unknown" if value is None else _yes_no(value) if isinstance(value, bool) else value)
+        evidence = _row("", hints.evidence.get(field, ""))
+        return [*_row(label, str(text)), *(line(("faint", "".join(part for _, part in each))) for each in evidence)]
+
+    work = f"about {magnitude(hints.macs)} multiply-adds a call" if hints.macs is not None else None
+    special = {
+        "Fused": hints.fused_operators,
+        "Custom": hints.custom_operators,
+        "Control flow": hints.control_flow,
+        "Compiled for": hints.precompiled_for,
+    }
+    return [
+        *_row("Model", name),
+        *judged("Task", "task"),
+        *judged("Modality", "modality"),
+        *judged("Architecture", "architecture"),
+        *judged("Static shapes", "static_shapes"),
+        *judged("Autoregressive", "autoregressive"),
+        *judged("Precision", "precision", _precision(hints.precision, hints.quantization)),
+        *judged("Work", "macs", work),
+        *_rows("", _shares(hints.work.by_operator if hints.work else {})),
+        *_row("Size", f"{megabytes(hints.size_mb or 0)}, {magnitude(hints.parameters or 0)} parameters"),
+        *_rows("Inputs", map(_tensor, hints.inputs or ())),
+        *_rows("Outputs", map(_tensor, hints.outputs or ())),
+        *_rows("Free axes", dict.fromkeys(map(_axis, hints.free_axes or ()))),
+        *_row("Operators", f"{hints.node_count:,} nodes: {_counts(hints.operators, 12)}"),
+        *(each for label, names in special.items() if names for each in _row(label, listing(names, 12))),
+        *_row("Opsets", _counts(hints.opsets, 6)),
+        *_row("Format", f"{hints.file_format}" + (f", written by {hints.producer}" if hints.producer else "")),
+        *_row("Fingerprint", hints.fingerprint or ""),
+        *(each for warning in hints.warnings for each in _row("Warning", warning, style="warning")),
+    ]
+
+
+def _yes_no(value: bool) -> str:
+    return "yes" if value else "no"
+
+
+def _rows(label: str, texts: Iterable[str]) -> list[Line]:
+    shown = list(texts)
+    if len(shown) > _MOST_ROWS:
+        shown[_MOST_ROWS - 1 :] = [f"and {len(shown) - _MOST_ROWS + 1} more; --json lists all"]
+    return [each for index, text in enumerate(shown) for each in _row("" if index else label, text)]
+
+
+def _counts(counts: Mapping[str, int] | None, most: int) -> str:
+    return listing((f"{name} {count}" for name, count in (counts or {}).items()), most)
+
+
+def _shares(work: Mapping[str, int]) -> list[str]:
+    total = sum(work.values())
+    return (
+        [listing((f"{op} {count / total:.0%}" for op, count in work.items() if count * 200 >= total), 6)]
+        if total
+        else []
+    )
+
+
+def _tensor(tensor: TensorInfo) -> str:
+    return (
+        f"{tensor.name}: {tensor.type}{'' if tensor.shape is None and '(' in tensor.type else shape_text(tensor.shape)}"
+    )
+
+
+def _axis(axis: FreeAxis) -> str:
+    name = axis.name if axis.name and axis.name != "?" else f"axis {axis.index} of {axis.input}"
+    return f"{name}: {axis.role or 'role unknown'}, {'can' if axis.pinnable else 'cannot'} be pinned"
+
+
+def _precision(precision: str | None, facts: Quantization | None) -> str | None:
+    if facts is None:
+        return precision
+    parts = [
+        f"{'/'.join(types)} {what}" + {True: " (symmetric)", False: " (asymmetric)", None: ""}[symmetric]
+        for what, types, symmetric in (
+            ("weights", facts.weight_types, facts.symmetric_weights),
+            ("activations", facts.activation_types, facts.symmetric_activations),
+        )
+        if types
+    ]
+    scales = (
+        f"blocks of {facts.block_size}" if facts.block_size else "per channel" if facts.per_channel else "per tensor"
+    )
+    return f"{precision}: {', '.join(parts)}, {scales}"
+
+
+def host_report(host: Host) -> list[Line]:
+    lines = _row("Host", f"{host.name} ({host.origin})") if host.name else []
+    lines += _row("" if lines else "Host", host_summary(host))
+    states = (
+        f"{status.name}: " + (f"not usable. {status.problem} {status.fix or ''}" if status.problem else "available")
+        for status in host.providers
+    )
+    return lines + _rows("Providers", states)
+
+
+def rules_report(rules: Iterable[Rule]) -> list[Line]:
+    lines: list[Line] = []
+    for rule in rules:
+        action = f"{rule.effect} {rule.target}" + (f" {rule.score:+}" if rule.score else "")
+        lines.append(line(("strong", rule.id), ("plain", f"  {action}"), ("faint", f"  ({rule.source or rule.basis})")))
+        conditions = [("when", rule.when), *(("unless", exception) for exception in rule.unless)]
+        settings = ", ".join(f"{name} = {value}" for name, value in {**rule.options, **rule.session}.items())
+        texts = [
+            rule.reason,
+            *(f"{word} {' and '.join(map(str, tests))}" for word, tests in conditions if tests),
+            f"sets {settings}" if settings else "",
+            f"followed by {listing(rule.then)}" if rule.then else "",
+        ]
+        lines += [each for text in texts if text for each in row("", text, column=4)]
+    return lines

@@ -1,0 +1,1 @@
+"""The machine, or a file that describes one, as a `Host`."""

@@ -1,0 +1,56 @@
+"""The `host` argument: a `Host`, the name of a described host, or a snapshot file."""
+
+import os
+import tomllib
+from functools import cache
+
+from autoep.errors import InputError, MissingFileError, UsageError
+from autoep.facts.host import Host
+from autoep.files import StrPath, read_text, shipped_rules
+from autoep.host.probe import this_host
+from autoep.text import listing, printable, quoted, slug, unknown
+
+
+@cache
+def described_names() -> tuple[str, ...]:
+    return tuple(sorted(path.stem for path in (shipped_rules() / "hosts").glob("*.toml")))
+
+
+def find_host(host: Host | StrPath | None) -> Host:
+    if host is None:
+        return this_host()
+    if isinstance(host, Host):
+        return host
+    if not isinstance(host, str | os.PathLike):
+        raise UsageError(
+            f"host must be a Host, a snapshot file or one of {listing(described_names())}; got {quoted(host)}."
+        )
+    if isinstance(host, str) and slug(host) in described_names():
+        return _described(slug(host))
+    try:
+        return _snapshot(host)
+    except MissingFileError:
+        if isinstance(host, str) and not {".", "/", os.sep} & set(host):
+            raise InputError(f"{unknown('host', host, described_names())} Or give a snapshot file.") from None
+        raise
+
+
+@cache
+def _described(name: str) -> Host:
+    return Host.from_dict(
+        {"name": name, **tomllib.loads(read_text(shipped_rules() / "hosts" / f"{name}.toml", "host"))}
+    )
+
+
+def _snapshot(path: StrPath) -> Host:
+    import json
+
+    shown, text = printable(os.fspath(path)), read_text(path, "host snapshot")
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{shown} is not valid JSON: {error}. `autoep host --json` writes a snapshot.") from None
+    try:
+        return Host.from_dict(data)
+    except InputError as error:
+        raise InputError(f"{shown} is {error}") from None

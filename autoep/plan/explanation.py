@@ -1,0 +1,159 @@
+"""A decision in words: the verdict first, then each provider's reason, then a line to paste."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+
+from autoep.plan.layout import Line, line, row
+from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, Candidate, Decision, Reason
+from autoep.plan.summary import host_summary, inputs_summary, model_summary
+from autoep.providers.options import set_fields
+from autoep.providers.registry import UNCONFIGURED, find_target
+from autoep.text import listing
+
+_row = partial(row, column=14)
+
+
+def explanation(decision: Decision, chosen: Candidate, others: list[Candidate], *, verbose: bool) -> list[Line]:
+    blocks = [
+        _verdict(decision, chosen),
+        _situation(decision),
+        _not_used(decision, chosen, others),
+        _section("Would change this", [_row("", tip, column=2) for tip in decision.tips()]),
+        *(_details(decision, [chosen, *others]) if verbose else ()),
+        _paste(chosen),
+    ]
+    return [text for block in blocks if block for text in (*block, line())][:-1]
+
+
+def _section(title: str, rows: list[list[Line]]) -> list[Line]:
+    return [line(("strong", title)), *(text for lines in rows for text in lines)] if rows else []
+
+
+def _label(target: str) -> str:
+    found = find_target(target)
+    return found.label if found else UNCONFIGURED.get(target, target).removesuffix("ExecutionProvider")
+
+
+def _chain(candidate: Candidate) -> str:
+    return " → ".join(map(_label, candidate.targets))
+
+
+def _about(decision: Decision, target: str) -> list[Reason]:
+    return [reason for reason in decision.reasons if reason.target in (target, target.split(".")[0])]
+
+
+def _reason_row(label: str, reason: Reason, prefix: str = "", column: int = 14) -> list[Line]:
+    cited = "" if reason.rule.startswith("autoep.") else f"[{reason.rule}]"
+    return row(label, prefix + reason.reason, cited, column=column, style="plain")
+
+
+def _verdict(decision: Decision, chosen: Candidate) -> list[Line]:
+    head = _about(decision, chosen.targets[0])
+    asked = chosen.targets[0] in (reason.target for reason in head if reason.rule == REQUESTED)
+    lines = [
+        line(
+            ("strong", "Use  "),
+            ("verdict", _chain(chosen)),
+            ("faint", "   as you asked" if asked else "   from rules, not measured here"),
+        )
+    ]
+    offers = sorted((reason for reason in head if reason.effect == "offer"), key=_strongest_first)
+    why = offers[0] if offers else None
+    if why and why.rule == CPU_BASELINE:  # the telling reason is what keeps the others away
+        why = next((reason for reason in decision.reasons if reason.effect == "exclude" and reason.basis), why)
+    lines += _reason_row("  Why", why) if why else []
+    for reason in dict.fromkeys(reason for target in chosen.targets for reason in _about(decision, target)):
+        if reason.effect == "exclude":
+            lines += _reason_row("  Despite", reason)
+        elif reason.effect == "adjust":
+            lines += _reason_row(
+                "  Despite" if reason.score < 0 else "  Note" if reason.rule == RULE_DROPPED else "  Also", reason
+            )
+    if chosen.lowerings:
+        lines += _row("  Precision", f"{'; '.join(chosen.lowerings)}. --precision full avoids this.", style="plain")
+    if settings := set_fields(chosen.session_options):
+        text = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
+        lines += _row("  Session", text, style="plain")
+    for note in (*chosen.notes, *decision.model.hints().warnings):
+        lines += _row("  Warning", note, style="warning")
+    return lines
+
+
+def _strongest_first(reason: Reason) -> tuple[bool, int]:
+    return reason.rule != REQUESTED, -reason.score
+
+
+def _situation(decision: Decision) -> list[Line]:
+    hints, host, workload = decision.model.hints(), decision.host, decision.workload
+    lines = _row("Model", decision.model.name) if decision.model.name else []
+    lines += _row("" if lines else "Model", model_summary(hints))
+    lines += _row("", inputs_summary(hints)) if inputs_summary(hints) else []
+    lines += _row("Host", f"{host.name} ({host.origin})") if host.name else []
+    lines += _row("" if host.name else "Host", host_summary(host))
+    if workload.from_environment:
+        lines += _row("Environment", ", ".join(f"{name}={value}" for name, value in workload.from_environment.items()))
+    return lines
+
+
+def _not_used(decision: Decision, chosen: Candidate, others: list[Candidate]) -> list[Line]:
+    entries = [*_runners_up(decision, chosen, others), *_left_out(decision, [chosen, *others])]
+    column = max((len(label) + 4 for label, _, _ in entries), default=0)
+    labels = [label for label, _, _ in entries]
+    return _section(
+        "Not used",
+        [
+            _reason_row("" if label in labels[:index] else f"  {label}", reason, prefix, max(column, 14))
+            for index, (label, reason, prefix) in enumerate(entries)
+        ],
+    )
+
+
+def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason, str]]:
+    for rank, candidate in enumerate(others, 2):
+        head = candidate.targets[0]
+        label = _label(head) + (" alone" if head in chosen.targets else "")
+        scores = f"Choice {rank}, with a score of {candidate.score} to {chosen.score}. "
+        held_back = min(_about(decision, head), key=lambda reason: reason.score, default=None)
+        if held_back and held_back.score < 0:
+            yield label, held_back, scores
+        else:
+            yield label, Reason(NOT_OFFERED, head, "exclude", ""), scores
+
+
+def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple[str, Reason, str]]:
+    placed = {target for candidate in candidates for target in candidate.targets}
+    placed |= {target.split(".")[0] for target in placed}
+    for reason in sorted(decision.reasons, key=lambda reason: reason.target):
+        if reason.effect == "exclude" and reason.target not in placed:
+            yield _label(reason.target), reason, ""
+
+
+def _details(decision: Decision, candidates: list[Candidate]) -> list[list[Line]]:
+    rules = []
+    for reason in decision.reasons:
+        effect = f"{reason.effect} {reason.target}" + (f" {reason.score:+}" if reason.score else "")
+        rules.append(
+            [line(("plain", f"  {reason.rule}: {effect}"), ("faint", f"  ({reason.basis})" if reason.basis else ""))]
+        )
+        rules.append(_row("", reason.reason, column=6))
+        rules += [[line(("faint", f"      {ref}"))] for ref in reason.refs]
+    evidence = decision.model.hints().evidence
+    return [
+        _section("Candidates", [_row(f"  {each.score:+}", _chain(each), style="plain") for each in candidates]),
+        _section("Rules that applied", rules),
+        _section(
+            "Rules that wait on an unknown fact",
+            [_row(f"  {rule}", listing(facts), column=34, style="plain") for rule, facts in decision.undecided.items()],
+        ),
+        _section(
+            "Evidence for the hints",
+            [_row(f"  {hint}", text, column=18, style="plain") for hint, text in evidence.items()],
+        ),
+    ]
+
+
+def _paste(chosen: Candidate) -> list[Line]:
+    quote = partial(json.dumps, ensure_ascii=False)
+    pairs = ", ".join(f"({quote(step.name)}, {quote(step.options)})" for step in chosen.providers)
+    return [line(("plain", f"providers=[{pairs}]"))]

@@ -1,0 +1,66 @@
+"""What a decision found, beyond the provider list itself."""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import attrs
+
+from autoep.facts.host import Host
+from autoep.facts.subject import Subject
+from autoep.facts.workload import Workload
+from autoep.providers.session import SessionConfig
+from autoep.rulebook.rule import Effect
+
+# The ids of reasons that come from the mechanism and not from a rule.
+CPU_BASELINE = "autoep.cpu"
+REQUESTED = "autoep.requested"
+EXCLUDED = "autoep.excluded"
+UNAVAILABLE = "autoep.unavailable"
+NOT_ALLOWED = "autoep.not-allowed"
+NOT_OFFERED = "autoep.not-offered"
+RULE_DROPPED = "autoep.rule-dropped"
+
+
+@attrs.frozen
+class Reason:
+    rule: str
+    target: str
+    effect: Effect
+    reason: str
+    score: int = 0
+    basis: str | None = None
+    refs: tuple[str, ...] = ()
+
+
+@attrs.frozen
+class Step:
+    """One provider of a chain."""
+
+    provider: str
+    name: str
+    options: Mapping[str, str]
+
+
+@attrs.frozen
+class Candidate:
+    """A chain, and the session options that it needs."""
+
+    providers: tuple[Step, ...]
+    session_options: SessionConfig
+    targets: tuple[str, ...]
+    score: int
+    lowerings: tuple[str, ...]
+    notes: tuple[str, ...]
+    needs_session_options: bool
+
+
+class Decision(NamedTuple):
+    """Shared by a plan and its alternatives."""
+
+    candidates: tuple[Candidate, ...]  # best first
+    model: Subject
+    host: Host
+    workload: Workload
+    reasons: tuple[Reason, ...]
+    undecided: Mapping[str, tuple[str, ...]]  # rule id to the unknown facts that hold it back
+    tips: Callable[[], tuple[str, ...]]  # deferred, since each costs another decision

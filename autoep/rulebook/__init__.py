@@ -1,0 +1,1 @@
+"""Rule files: what they can say, reading them, and matching their conditions."""

@@ -1,0 +1,103 @@
+"""Conditions on facts. Each is true, false or unknown (`None`)."""
+
+import operator
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+from autoep.facts.versions import version_key
+from autoep.rulebook.vocabulary import FACTS, Fact, Situation
+from autoep.structuring import gather, structure, table
+from autoep.text import unknown
+
+_BOUNDS = {"below": operator.lt, "at_most": operator.le, "at_least": operator.ge, "above": operator.gt}
+_COST = {name: rank for rank, name in enumerate(FACTS)}
+
+
+class Condition(NamedTuple):
+    fact: str
+    test: str  # "is" (one of the operands), "has" (any of them), "any", "known", or a bound
+    operand: Any
+
+    def holds(self, now: Situation) -> bool | None:
+        fact = FACTS[self.fact]
+        value = fact.read(now)
+        if self.test == "known":
+            return bool((value is not None) == self.operand)
+        if value is None:
+            return None
+        if self.test == "any":
+            return bool(bool(value) == self.operand)
+        if self.test == "has":
+            return any(name in value for name in self.operand)
+        key: Callable[[Any], Any] = version_key if fact.kind == "version" else lambda same: same
+        if self.test == "is":
+            return key(value) in map(key, self.operand)
+        return bool(_BOUNDS[self.test](key(value), key(self.operand)))
+
+    def __str__(self) -> str:
+        if self.test == "known":
+            return f"{self.fact} is {'known' if self.operand else 'unknown'}"
+        if self.test == "any":
+            return f"{self.fact} is {'not empty' if self.operand else 'empty'}"
+        if self.test in _BOUNDS:
+            return f"{self.fact} is {self.test.replace('_', ' ')} {_shown(self.operand)}"
+        return f"{self.fact} {self.test} {' or '.join(map(_shown, self.operand))}"
+
+
+def _shown(value: object) -> str:
+    return str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0" * isinstance(value, float))
+
+
+def all_hold(conditions: Iterable[Condition], now: Situation) -> bool | None:
+    """False if any is false, else unknown if any is unknown."""
+    answer: bool | None = True
+    for condition in conditions:
+        holds = condition.holds(now)
+        if holds is False:
+            return False
+        answer = answer and holds
+    return answer
+
+
+def read_conditions(data: object) -> tuple[Condition, ...]:
+    """A `when` or `unless` table, such as `{"model": {"size_mb": {"below": 1}}}`."""
+    specs: dict[str, object] = {}
+    for group, members in table(data).items():
+        flat = "." in group or not isinstance(members, dict)
+        specs |= {group: members} if flat else {f"{group}.{name}": spec for name, spec in members.items()}
+    found = gather((name, partial(_read_fact, name, spec)) for name, spec in specs.items())
+    return tuple(condition for name in sorted(found, key=_COST.__getitem__) for condition in found[name])
+
+
+def _read_fact(name: str, spec: object) -> list[Condition]:
+    if name not in FACTS:
+        group = [known for known in FACTS if known.split(".")[0] == name.split(".")[0]]
+        raise ValueError(unknown("fact", name, group or FACTS))
+    fact = FACTS[name]
+    if spec in ([], {}):
+        raise ValueError("this condition is empty. Give it a value, or remove it.")
+    if isinstance(spec, dict):
+        return list(gather((test, partial(_read_test, name, test, spec[test])) for test in spec).values())
+    if fact.kind == "names" and isinstance(spec, bool):
+        return [Condition(name, "any", spec)]
+    operands = tuple(_operand(fact, item) for item in (spec if isinstance(spec, list) else [spec]))
+    return [Condition(name, "has" if fact.kind == "names" else "is", operands)]
+
+
+def _read_test(name: str, test: str, operand: object) -> Condition:
+    fact = FACTS[name]
+    tests = ["known", *(_BOUNDS if fact.kind in ("number", "version") else ())]
+    if test not in tests:
+        raise ValueError(unknown("test", test, tests))
+    return Condition(name, test, structure(operand, bool) if test == "known" else _operand(fact, operand))
+
+
+def _operand(fact: Fact, data: object) -> object:
+    if fact.spell:
+        return fact.spell(data)
+    if fact.kind == "version":
+        if not isinstance(data, str):
+            raise ValueError('write a version in quotes, such as "1.20": as a number, that would be 1.2.')
+        version_key(data)
+    return structure(data, {"flag": bool, "number": float}.get(fact.kind, str))

@@ -1,0 +1,81 @@
+"""Rule files to checked rules, with users' files laid over the shipped table."""
+
+import os
+import tomllib
+from collections.abc import Mapping, Sequence
+from functools import cache
+from typing import Any
+
+from autoep.errors import InputError, UsageError
+from autoep.files import StrPath, read_text, shipped_rules
+from autoep.rulebook.rule import Rule, read_rule
+from autoep.structuring import Mistakes
+from autoep.text import printable, quoted, unknown
+
+RULES_FORMAT = 1
+
+
+class Rules(tuple[Rule, ...]):
+    """The rules in force, sorted by id so that their order in a file cannot matter."""
+
+
+def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
+    """The shipped table with each file laid over it in turn. Pass the result as `rules=` to read files only once."""
+    files = [] if paths is None else paths if isinstance(paths, list | tuple) else [paths]
+    rules = dict(_shipped())
+    for path in files:
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"rules must be the path of a TOML file, or a list of them; got {quoted(path)}.")
+        rules |= _read_file(path, rules, source=os.fspath(path))
+    return Rules(rule for _, rule in sorted(rules.items()) if rule)
+
+
+@cache
+def _shipped() -> Mapping[str, Rule | None]:
+    rules: dict[str, Rule | None] = {}
+    for path in sorted(shipped_rules().glob("*.toml")):
+        rules |= _read_file(path, rules, source=None)
+    if not rules:
+        raise InputError(f"the shipped rules are missing from {shipped_rules()}. Reinstall autoep.")
+    return rules
+
+
+def _read_file(path: StrPath, earlier: Mapping[str, Rule | None], source: str | None) -> dict[str, Rule | None]:
+    """The file's rules by id; None for one that it switches off."""
+    shown, text = printable(os.fspath(path)), read_text(path, "rule file")
+    try:
+        document = tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else printable(error)
+        raise InputError(f"{shown} is not valid TOML: {cause}. Mend that place, or check the path.") from None
+    if (version := document.get("format", RULES_FORMAT)) != RULES_FORMAT:
+        raise InputError(f"{shown} states format {quoted(version)}, and this autoep reads format 1. Upgrade autoep.")
+
+    mistakes = [unknown("key", key, ("format", "rule")) for key in document if key not in ("format", "rule")]
+    tables = document.get("rule", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        tables, mistakes = [], [*mistakes, "start each rule with [[rule]], in double brackets."]
+    rules: dict[str, Rule | None] = {}
+    for number, table in enumerate(tables, 1):
+        name = table["id"] if isinstance(table.get("id"), str) else f"number {number}"
+        try:
+            if name in rules:
+                raise Mistakes([("id", "another rule in this file has this id. Rename one.")])
+            rules[name] = None
+            rules[name] = _read_entry(table, earlier, source)
+        except Mistakes as error:
+            mistakes += [f"rule {printable(name)}: {line}" for line in error.lines()]
+    if mistakes:
+        count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
+        raise InputError("\n  ".join([f"{shown} has {count}:", *mistakes]))
+    return rules
+
+
+def _read_entry(table: Mapping[str, Any], earlier: Mapping[str, Rule | None], source: str | None) -> Rule | None:
+    switched_off = table.get("enabled") is False
+    if switched_off and isinstance(table.get("id"), str) and set(table) <= {"id", "enabled", "reason"}:
+        if table["id"] not in earlier:
+            raise Mistakes([("id", unknown("rule to switch off", table["id"], earlier))])
+        return None
+    rule = read_rule(table, source)
+    return None if switched_off else rule

@@ -1,0 +1,1 @@
+"""The pure decision: model hints, host, workload and rules in, ranked candidates out."""

@@ -1,0 +1,75 @@
+"""Why each provider of the host stands where it does, read off the ranking."""
+
+from collections.abc import Iterator, Sequence
+
+from autoep.plan import record
+from autoep.plan.record import Reason
+from autoep.providers.registry import CPU, PROVIDERS, UNCONFIGURED, Target, unconfigured_kind
+from autoep.rulebook.rule import Rule
+from autoep.rulebook.vocabulary import Situation
+from autoep.selection.availability import is_relevant, obstacle
+from autoep.selection.ranking import Ranking
+from autoep.selection.request import Request
+
+_CONFIGURED = {config.ort_name for config in PROVIDERS.values()}
+
+
+def list_reasons(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[Reason, ...]:
+    found = [*_from_caller(ranking, request), *_from_rules(ranking)]
+    for kind, config in PROVIDERS.items():
+        if kind != CPU.kind and is_relevant(config, now.host):
+            found += _absences(Target(kind), ranking, now, rules, found)
+    alone = "" if len(ranking.members) > 1 else ", and this host has no accelerator that autoep can use"
+    found.append(Reason(record.CPU_BASELINE, CPU.kind, "offer", f"The CPU runs what no other provider takes{alone}."))
+    found += [_unconfigured(status.name) for status in now.host.providers if status.name not in _CONFIGURED]
+    return tuple(dict.fromkeys(found))
+
+
+def _from_caller(ranking: Ranking, request: Request) -> Iterator[Reason]:
+    for member in ranking.chains[0][: len(request.chain)]:
+        yield Reason(record.REQUESTED, str(member.target), "offer", "The caller named it.")
+    for target in sorted(request.exclude, key=str):
+        if any(map(target.covers, ranking.members)):
+            yield Reason(record.EXCLUDED, str(target), "exclude", "The caller excluded it.")
+
+
+def _from_rules(ranking: Ranking) -> Iterator[Reason]:
+    for member in [*ranking.chains[0], *ranking.members.values()]:
+        for rule in member.rules:
+            text = rule.reason or f"A rule in {rule.source} says so."
+            yield Reason(rule.id, str(rule.target), rule.effect, text, rule.score, rule.basis, rule.refs)
+        for rule, cause in member.dropped:
+            yield Reason(record.RULE_DROPPED, str(member.target), "adjust", f"The rule {rule.id} is dropped. {cause}")
+
+
+def _absences(
+    provider: Target, ranking: Ranking, now: Situation, rules: Sequence[Rule], so_far: list[Reason]
+) -> list[Reason]:
+    """The reasons for a provider's absence that no rule has given."""
+    members = [member for target, member in ranking.members.items() if provider.covers(target)]
+    if not members:
+        return [Reason(record.UNAVAILABLE, provider.kind, "exclude", obstacle(provider.leaves()[0], now.host) or "")]
+    placed = {member.target for chain in ranking.chains for member in chain}
+    barred = [
+        Reason(record.NOT_ALLOWED, str(member.target), "exclude", member.objection)
+        for member in members
+        if member.objection and member.offer and member.target not in placed
+    ]
+    excluded = any(each.effect == "exclude" and each.target.split(".")[0] == provider.kind for each in so_far)
+    if barred or excluded or any(map(provider.covers, placed)):
+        return barred
+    return [Reason(record.NOT_OFFERED, provider.kind, "exclude", _not_offered(provider, now, rules))]
+
+
+def _not_offered(provider: Target, now: Situation, rules: Sequence[Rule]) -> str:
+    offers = [rule for rule in rules if rule.effect == "offer" and provider.covers(rule.target)]
+    misses = [(rule, [str(each) for each in rule.when if not each.holds(now)]) for rule in offers]
+    nearest = min((miss for miss in misses if miss[1]), key=lambda miss: len(miss[1]), default=None)
+    text = "No rule offers it for this model on this host."
+    return f"{text} The nearest, {nearest[0].id}, applies when {' and '.join(nearest[1])}." if nearest else text
+
+
+def _unconfigured(name: str) -> Reason:
+    remote = name == UNCONFIGURED["azure"]
+    text = "It calls remote endpoints, and runs nothing here." if remote else "autoep has no config or rules for it."
+    return Reason(record.NOT_OFFERED, unconfigured_kind(name) or name, "exclude", text)

@@ -1,0 +1,100 @@
+"""The caller's `provider` and `exclude` arguments, checked."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from autoep.errors import InputError, UsageError
+from autoep.facts.host import Host
+from autoep.providers.base import Provider
+from autoep.providers.registry import (
+    CPU,
+    PROVIDERS,
+    TARGET_NAMES,
+    UNCONFIGURED,
+    Target,
+    find_target,
+    from_dict,
+    targets_of,
+    unconfigured_kind,
+)
+from autoep.selection.availability import obstacle, usable_targets
+from autoep.text import listing, printable, quoted, slug, unknown
+
+ProviderChoice = str | Provider | Mapping[str, Any]
+
+
+class Request(NamedTuple):
+    chain: tuple[Provider, ...] = ()  # empty when the rules choose
+    exclude: frozenset[Target] = frozenset()
+
+
+def read_request(
+    provider: ProviderChoice | Sequence[ProviderChoice] | None, exclude: str | Sequence[str], host: Host
+) -> Request:
+    choices: list[Any] = (
+        list(provider) if isinstance(provider, list | tuple) else [] if provider is None else [provider]
+    )
+    if len(choices) == 1 and isinstance(choices[0], str) and slug(choices[0]) == "auto":
+        choices = []
+    chain = tuple(_config(choice, host) for choice in choices)
+    kinds = [config.kind for config in chain]
+    if len(set(kinds)) < len(kinds):
+        raise UsageError(f"the chain {listing(kinds)} names a provider twice, and ONNX Runtime takes each once.")
+    if CPU.kind in kinds[:-1]:
+        raise UsageError(f"in the chain {listing(kinds)}, cpu would take every node from those after it. Put it last.")
+    for config in chain:
+        _check_usable(config, host)
+
+    names = exclude if isinstance(exclude, list | tuple | set | frozenset) else [exclude]
+    excluded = {_target(name, host) for name in names if not (isinstance(name, str) and unconfigured_kind(name))}
+    if CPU in excluded:
+        raise UsageError("the CPU cannot be excluded: ONNX Runtime ends every chain with it. Remove it from exclude.")
+    return Request(chain, frozenset(excluded))
+
+
+def _choices(host: Host) -> str:
+    usable = usable_targets(host)
+    return listing(name for name, target in TARGET_NAMES.items() if any(map(target.covers, usable)))
+
+
+def _target(name: object, host: Host) -> Target:
+    if not isinstance(name, str):
+        raise UsageError(
+            f"expected a provider's name or a typed config such as autoep.providers.Cuda(), got {quoted(name)}."
+        )
+    if slug(name) in ("gpu", "all"):
+        if host.os in ("macos", "ios"):
+            return Target("coreml", slug(name))
+        raise UsageError(
+            f"{quoted(name)} means a Core ML variant, so it works on Apple hosts only. Name the provider: "
+            f"{listing(TARGET_NAMES)}. This host can use: {_choices(host)}."
+        )
+    if kind := unconfigured_kind(name):
+        raise UsageError(
+            f"autoep has no config for {UNCONFIGURED[kind]}; pass it to ONNX Runtime yourself. "
+            f"autoep configures: {listing(PROVIDERS)}. This host can use: {_choices(host)}."
+        )
+    target = find_target(name)
+    if target is None:
+        raise UsageError(f"{unknown('provider', name, TARGET_NAMES)} This host can use: {_choices(host)}.")
+    return target
+
+
+def _config(choice: ProviderChoice, host: Host) -> Provider:
+    if isinstance(choice, Provider):
+        return choice
+    if isinstance(choice, Mapping):
+        return from_dict(choice)
+    target = _target(choice, host)
+    return target.config()._filled(target.options)
+
+
+def _check_usable(config: Provider, host: Host) -> None:
+    targets = targets_of(config)
+    obstacles = [obstacle(target, host) for target in targets]
+    if None not in obstacles:
+        asked = str(targets[0]).replace(".", "-") if len(targets) == 1 else config.kind
+        raise InputError(
+            f"the provider {asked} was asked for, but {printable(host.name or 'this machine')} cannot use it. "
+            f"{printable(obstacles[0])} It can use: {_choices(host)}."
+        )

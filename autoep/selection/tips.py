@@ -1,0 +1,64 @@
+"""What would change the verdict, found by deciding again with other arguments."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from itertools import product
+
+from autoep.errors import AutoEPError
+from autoep.facts.model import ModelHints
+from autoep.facts.shapes import Range
+from autoep.facts.workload import Workload
+from autoep.rulebook.rule import Rule
+from autoep.rulebook.vocabulary import Situation, situation
+from autoep.selection.ranking import Ranking, rank
+from autoep.selection.request import Request
+
+Shapes = dict[str, Range | tuple[Range, ...]]
+
+_MOST_FLAGS = 6  # past this, a tip is no longer something to paste
+
+
+def find_tips(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[str, ...]:
+    if request.chain or len(ranking.members) == 1:
+        return ()
+    for flags, workload in _trials(now.workload, now.model.hints()):
+        try:
+            head = rank(situation(now.model, now.host, workload), rules, request).chains[0][0].target
+        except AutoEPError:  # these arguments are ours, so a clash with a user's rules is not the user's mistake
+            continue
+        if head != ranking.chains[0][0].target:
+            own_sizes = "" if workload.shapes == now.workload.shapes else " (put in your own sizes)"
+            return (f"{head.label} comes first with {' '.join(flags)}{own_sizes}",)
+    return ()
+
+
+def _trials(workload: Workload, hints: ModelHints) -> Iterator[tuple[list[str], Workload]]:
+    """Changes to the arguments, smallest first."""
+    all_shapes = [{}, _example_shapes(hints, ranged=True), _example_shapes(hints, ranged=False)]
+    for shapes, cache in product(all_shapes, (False, True) if workload.cache_dir is None else (False,)):
+        if len(shapes) <= _MOST_FLAGS and (shapes or cache):
+            flags = [_flag(name, sizes) for name, sizes in shapes.items()] + ["--cache-dir DIR"] * cache
+            changed = workload._replace(shapes=shapes or workload.shapes)
+            yield flags, changed._replace(cache_dir="DIR") if cache else changed
+    if workload.precision == "full":
+        yield ["--precision native"], workload._replace(precision="native")
+
+
+def _flag(name: str, sizes: Range | tuple[Range, ...]) -> str:
+    return "--shape " + shlex.quote(f"{name}={','.join(map(str, sizes)) if isinstance(sizes, tuple) else sizes}")
+
+
+def _example_shapes(hints: ModelHints, *, ranged: bool) -> Shapes:
+    """A size for every free axis: by axis name where that works, else by input."""
+    if not hints.work or not hints.free_axes:
+        return {}
+    by_input = {
+        axis.input: [Range(*[max(size, 1)] * 3) for size in hints.work.shapes[axis.input]] for axis in hints.free_axes
+    }
+    for axis in hints.free_axes:
+        usual = by_input[axis.input][axis.index].opt
+        if ranged and axis.role in ("batch", "sequence"):
+            by_input[axis.input][axis.index] = Range(1, usual, max(4 * usual, 8))
+    if all(axis.pinnable for axis in hints.free_axes):
+        return {str(axis.name): by_input[axis.input][axis.index] for axis in hints.free_axes}
+    return {name: tuple(sizes) for name, sizes in by_input.items()}
