@@ -1,0 +1,1 @@
+"""Benchmarks of speed, memory and accuracy; docs/benchmarks.md has the commands."""

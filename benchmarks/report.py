@@ -1,0 +1,39 @@
+"""What the benchmarks share: finding the corpus, and printing a table."""
+
+import argparse
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from benchmarks.corpus.manifest import MODELS, Spec, load_manifest, model_path
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+
+
+def corpus_from_arguments(description: str | None) -> list[tuple[Spec, Path]]:
+    """The models that are built. Those that are not are named, so that no figure silently covers fewer."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("dir", type=Path, help="the folder that benchmarks.corpus.build filled")
+    parser.add_argument("--manifest", type=Path, default=MODELS)
+    arguments = parser.parse_args()
+    models = [(spec, model_path(arguments.dir, spec)) for spec in load_manifest(arguments.manifest).values()]
+    if absent := [spec["name"] for spec, path in models if not path.exists()]:
+        print(f"Not built, so left out: {', '.join(absent)}", file=sys.stderr)
+    if len(absent) == len(models):
+        parser.error(f"no model is built in {arguments.dir}")
+    return [(spec, path) for spec, path in models if path.exists()]
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    for row in cells:
+        print("| " + " | ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) + " |")
+    print()
+
+
+def target(text: str, met: bool) -> bool:
+    print(f"{'met   ' if met else 'MISSED'}  {text}")
+    return met
