@@ -16,9 +16,6 @@ import autoep
 from benchmarks.corpus.manifest import Spec, feeds
 from benchmarks.report import corpus_from_arguments, print_table, target
 
-# These take their length from the data, which no reading of the graph can know.
-DATA_DEPENDENT_TASKS = {"text-to-speech"}
-
 
 def exact_count(spec: Spec, path: Path) -> tuple[int, dict[str, tuple[int, ...]]]:
     """The count, and the input shapes that it holds for."""
@@ -60,7 +57,7 @@ def main() -> int:
             continue
         hints = autoep.inspect(path, shapes={name: shape for name, shape in shapes.items() if shape and all(shape)})
         ratio = (hints.macs or 0) / exact
-        judged = hints.architecture in ("convolutional", "transformer") and hints.task not in DATA_DEPENDENT_TASKS
+        judged = hints.architecture in ("convolutional", "transformer")
         worst = max(worst, ratio, 1 / max(ratio, 1e-9)) if judged else worst
         rows.append(
             (spec["name"], f"{exact:,}", f"{hints.macs or 0:,}", f"{ratio:.3f}", "" if judged else "not judged")

@@ -9,8 +9,8 @@ from autoep.facts.tasks import Modality
 from autoep.frozen import FrozenDict
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow
-from autoep.graph.tracing.call import Dims, Value
-from autoep.graph.tracing.trace import Trace, trace
+from autoep.graph.tracing.call import Dims
+from autoep.graph.tracing.trace import Trace
 from autoep.graph.types import Model
 from autoep.model.hints.architecture import count_attention, find_architecture
 from autoep.model.hints.axes import find_free_axes, typical_shapes
@@ -22,7 +22,7 @@ from autoep.model.hints.precision import find_precision
 from autoep.model.hints.task.clues import Clues, Verdict
 from autoep.model.hints.task.judge import find_task
 from autoep.model.hints.weights import count_parameters
-from autoep.model.hints.work import count_macs, divide_work, work_evidence
+from autoep.model.hints.work import count_macs, divide_work, trace_call, work_evidence
 from autoep.text import listing
 
 _EP_CONTEXT = ops.MS + "EPContext"
@@ -155,13 +155,7 @@ class Derived:
     def _traced(self, given: ShapesArgument) -> tuple[dict[str, Dims], Trace]:
         sizes = resolve_sizes(given, self._input_shapes, None, self._model.file_format)
         shapes = typical_shapes(self._inputs, self.free_axes, sizes)
-        # A lone flag is taken as true: in a merged decoder that picks the usual, cached step.
-        flags = {
-            name for name, shape in shapes.items() if self._graph.type_of(name).name == "bool" and shape in ((), (1,))
-        }
-        return shapes, trace(
-            self._graph, {name: Value(shape, (True,) if name in flags else None) for name, shape in shapes.items()}
-        )
+        return shapes, trace_call(self._graph, self._inputs, shapes)
 
     @cached_property
     def _outputs(self) -> list[Output]:

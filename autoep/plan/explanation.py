@@ -4,8 +4,10 @@ import json
 from collections.abc import Iterator
 from functools import partial
 
+import attrs
+
 from autoep.plan.layout import Line, line, row
-from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, Candidate, Decision, Reason
+from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, Candidate, Decision, Reason
 from autoep.plan.summary import host_summary, inputs_summary, model_summary
 from autoep.providers.options import set_fields
 from autoep.providers.registry import UNCONFIGURED, find_target
@@ -15,15 +17,23 @@ _row = partial(row, column=14)
 
 
 def explanation(decision: Decision, chosen: Candidate, others: list[Candidate], *, verbose: bool) -> list[Line]:
+    why = _why(decision, chosen)
     blocks = [
-        _verdict(decision, chosen),
+        _verdict(decision, chosen, why),
         _situation(decision),
-        _not_used(decision, chosen, others),
-        _section("Would change this", [_row("", tip, column=2) for tip in decision.tips()]),
+        _not_used(decision, chosen, others, why),
+        _section("Would change this", [[line(("plain", f"  {text}"))] for text in _tip_lines(decision)]),
         *(_details(decision, [chosen, *others]) if verbose else ()),
         _paste(chosen),
     ]
     return [text for block in blocks if block for text in (*block, line())][:-1]
+
+
+def _tip_lines(decision: Decision) -> Iterator[str]:
+    """Flags get a line of their own, unwrapped, so that they can be copied."""
+    for tip in decision.tips():
+        outcome, _, flags = tip.partition(": ")
+        yield from (f"{outcome}:", f"  {flags}")
 
 
 def _section(title: str, rows: list[list[Line]]) -> list[Line]:
@@ -43,45 +53,40 @@ def _about(decision: Decision, target: str) -> list[Reason]:
     return [reason for reason in decision.reasons if reason.target in (target, target.split(".")[0])]
 
 
-def _reason_row(label: str, reason: Reason, prefix: str = "", column: int = 14) -> list[Line]:
+def _reason_row(label: str, reason: Reason, column: int = 14) -> list[Line]:
     cited = "" if reason.rule.startswith("autoep.") else f"[{reason.rule}]"
-    return row(label, prefix + reason.reason, cited, column=column, style="plain")
+    return row(label, reason.reason, cited, column=column, style="plain")
 
 
-def _verdict(decision: Decision, chosen: Candidate) -> list[Line]:
-    head = _about(decision, chosen.targets[0])
-    asked = chosen.targets[0] in (reason.target for reason in head if reason.rule == REQUESTED)
-    lines = [
-        line(
-            ("strong", "Use  "),
-            ("verdict", _chain(chosen)),
-            ("faint", "   as you asked" if asked else "   from rules, not measured here"),
-        )
-    ]
-    offers = sorted((reason for reason in head if reason.effect == "offer"), key=_strongest_first)
-    why = offers[0] if offers else None
-    if why and why.rule == CPU_BASELINE:  # the telling reason is what keeps the others away
-        why = next((reason for reason in decision.reasons if reason.effect == "exclude" and reason.basis), why)
-    lines += _reason_row("  Why", why) if why else []
+def _why(decision: Decision, chosen: Candidate) -> Reason | None:
+    offers = [reason for reason in _about(decision, chosen.targets[0]) if reason.effect == "offer"]
+    why = min(offers, key=lambda reason: (reason.rule != REQUESTED, -reason.score), default=None)
+    if why and why.rule == CPU_BASELINE:  # the telling reason is the rule that keeps the others away
+        from_rules = [reason for reason in decision.reasons if not reason.rule.startswith("autoep.")]
+        against = [reason for reason in from_rules if reason.effect == "exclude" or reason.score < 0]
+        return min(against, key=lambda reason: (reason.effect != "exclude", reason.score), default=why)
+    return why
+
+
+def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[Line]:
+    asked = why is not None and why.rule == REQUESTED
+    source = "as you asked" if asked else "from rules, not measured here"
+    lines = [line(("strong", "Use  "), ("verdict", _chain(chosen)), ("faint", f"   ({source})"))]
+    lines += _reason_row("  Why", why) if why and not asked else []
     for reason in dict.fromkeys(reason for target in chosen.targets for reason in _about(decision, target)):
-        if reason.effect == "exclude":
-            lines += _reason_row("  Despite", reason)
-        elif reason.effect == "adjust":
-            lines += _reason_row(
-                "  Despite" if reason.score < 0 else "  Note" if reason.rule == RULE_DROPPED else "  Also", reason
-            )
+        if reason.effect != "offer":
+            lines += _reason_row("  Despite" if reason.effect == "exclude" or reason.score < 0 else "  Also", reason)
     if chosen.lowerings:
-        lines += _row("  Precision", f"{'; '.join(chosen.lowerings)}. --precision full avoids this.", style="plain")
+        lowerings = "; ".join(chosen.lowerings)
+        lines += _row(
+            "  Precision", f"{lowerings[0].upper()}{lowerings[1:]}; --precision full avoids this.", style="plain"
+        )
     if settings := set_fields(chosen.session_options):
         text = ", ".join(f"{name}={json.dumps(value, ensure_ascii=False)}" for name, value in settings.items())
         lines += _row("  Session", text, style="plain")
     for note in (*chosen.notes, *decision.model.hints().warnings):
         lines += _row("  Warning", note, style="warning")
     return lines
-
-
-def _strongest_first(reason: Reason) -> tuple[bool, int]:
-    return reason.rule != REQUESTED, -reason.score
 
 
 def _situation(decision: Decision) -> list[Line]:
@@ -96,37 +101,33 @@ def _situation(decision: Decision) -> list[Line]:
     return lines
 
 
-def _not_used(decision: Decision, chosen: Candidate, others: list[Candidate]) -> list[Line]:
+def _not_used(decision: Decision, chosen: Candidate, others: list[Candidate], why: Reason | None) -> list[Line]:
     entries = [*_runners_up(decision, chosen, others), *_left_out(decision, [chosen, *others])]
-    column = max((len(label) + 4 for label, _, _ in entries), default=0)
-    labels = [label for label, _, _ in entries]
-    return _section(
-        "Not used",
-        [
-            _reason_row("" if label in labels[:index] else f"  {label}", reason, prefix, max(column, 14))
-            for index, (label, reason, prefix) in enumerate(entries)
-        ],
-    )
+    labels = [label for label, _ in entries]
+    column = max([14, *(len(label) + 4 for label in labels)])
+    rows = []
+    for index, (label, reason) in enumerate(entries):
+        shown = attrs.evolve(reason, reason="As above.") if reason == why else reason
+        rows.append(_reason_row("" if label in labels[:index] else f"  {label}", shown, column))
+    return _section("Not used", rows)
 
 
-def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason, str]]:
+def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     for rank, candidate in enumerate(others, 2):
         head = candidate.targets[0]
-        label = _label(head) + (" alone" if head in chosen.targets else "")
-        scores = f"Choice {rank}, with a score of {candidate.score} to {chosen.score}. "
-        held_back = min(_about(decision, head), key=lambda reason: reason.score, default=None)
-        if held_back and held_back.score < 0:
-            yield label, held_back, scores
-        else:
-            yield label, Reason(NOT_OFFERED, head, "exclude", ""), scores
+        place = f"Choice {rank}, with a score of {candidate.score}."
+        against = [reason for reason in _about(decision, head) if reason.score < 0]
+        reason = min(against, key=lambda reason: reason.score, default=Reason(NOT_OFFERED, head, "adjust", ""))
+        label = _label(head) + (" alone" if head in chosen.targets[1:] else "")
+        yield label, attrs.evolve(reason, reason=f"{place} {reason.reason}".strip())
 
 
-def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple[str, Reason, str]]:
+def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     placed = {target for candidate in candidates for target in candidate.targets}
     placed |= {target.split(".")[0] for target in placed}
-    for reason in sorted(decision.reasons, key=lambda reason: reason.target):
+    for reason in sorted(decision.reasons, key=lambda reason: (find_target(reason.target) is None, reason.target)):
         if reason.effect == "exclude" and reason.target not in placed:
-            yield _label(reason.target), reason, ""
+            yield _label(reason.target), reason
 
 
 def _details(decision: Decision, candidates: list[Candidate]) -> list[list[Line]]:

@@ -28,7 +28,7 @@ def find_tips(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: 
             continue
         if head != ranking.chains[0][0].target:
             own_sizes = "" if workload.shapes == now.workload.shapes else " (put in your own sizes)"
-            return (f"{head.label} comes first with {' '.join(flags)}{own_sizes}",)
+            return (f"{head.label} comes first with{own_sizes}: {' '.join(flags)}",)
     return ()
 
 

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from autoep.graph.types import Node
 
 MOST_VALUES = 64  # a larger tensor is data, not shape arithmetic
-GUESSED_SIZE = 256  # for an axis whose size depends on the data, such as the length of synthesised speech
 
 Dims = tuple[int, ...]
 
@@ -21,10 +20,11 @@ class Value(NamedTuple):
 class Call:
     """Asking for what is not known raises `LookupError` or `ValueError`, which leaves the outputs unknown."""
 
-    __slots__ = ("guessed", "node", "values")
+    __slots__ = ("_unknown_size", "guessed", "node", "values")
 
-    def __init__(self, node: Node, values: Mapping[str, Value]) -> None:
+    def __init__(self, node: Node, values: Mapping[str, Value], unknown_size: int) -> None:
         self.node, self.values, self.guessed = node, values, False
+        self._unknown_size = unknown_size
 
     def has(self, slot: int) -> bool:
         return bool(self.node.input(slot))
@@ -52,8 +52,9 @@ class Call:
         return range(rank)[self.node.integer("axis", default)]
 
     def guess(self) -> int:
+        """A stand-in for a size or count that depends on the data."""
         self.guessed = True
-        return GUESSED_SIZE
+        return self._unknown_size
 
 
 Rule = Callable[[Call], Value | list[Value]]

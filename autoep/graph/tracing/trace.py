@@ -22,31 +22,31 @@ Work = list[tuple[Node, int]]
 class Trace(NamedTuple):
     values: Mapping[str, Value]  # without the tensors whose shape was lost
     work: Work  # the multiply-adds of each node that has any
-    guessed: bool  # some size or trip count depends on the data
+    guessed: int | None  # what stood in for sizes and trip counts that depend on the data, if any do
     uncounted: int  # compute nodes whose shapes were lost
 
     def shape(self, name: str) -> Dims | None:
         return self.values[name].shape if name in self.values else None
 
 
-def trace(graph: Graph, inputs: Mapping[str, Value]) -> Trace:
-    tracer = _Tracer(inputs)
+def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int) -> Trace:
+    tracer = _Tracer(inputs, unknown_size)
     work = tracer.run(graph)
-    return Trace(tracer.values, work, tracer.guessed, tracer.uncounted)
+    return Trace(tracer.values, work, unknown_size if tracer.guessed else None, tracer.uncounted)
 
 
 class _Tracer:
     """One namespace serves all subgraphs, since ONNX forbids shadowing and siblings run one after another."""
 
-    def __init__(self, inputs: Mapping[str, Value]) -> None:
-        self.values = dict(inputs)
+    def __init__(self, inputs: Mapping[str, Value], unknown_size: int) -> None:
+        self.values, self._unknown_size = dict(inputs), unknown_size
         self.guessed, self.uncounted = False, 0
 
     def run(self, graph: Graph) -> Work:
         self.values.update((name, movement.value_of(tensor)) for name, tensor in graph.initializers.items())
         work: Work = []
         for node in execution_order(graph):
-            call = Call(node, self.values)
+            call = Call(node, self.values, self._unknown_size)
             try:
                 results = self._enter(call, work) if node.graphs else _RULES[node.op](call)
             except _UNTRACEABLE:

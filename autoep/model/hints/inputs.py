@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from autoep.facts.shapes import Shape
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow, Reach
 from autoep.graph.types import Graph, Node, ValueType
@@ -16,6 +17,8 @@ _IMAGE_WORDS = {"image", "images", "img", "pixel", "pixels", "rgb"}
 _MEL_BANDS = {40, 64, 80, 96, 128}
 _ONLY_AUDIO_WIDTHS = {80, 560, 161, 201, 257, 513, 1025}  # filter banks, stacked ones, and the bins of an FFT
 _SHORTEST_AUDIO_KERNEL = 10
+_FEWEST_SAMPLES = 160
+_INDEX_TYPES = (6, 7)  # int32 and int64, as Cast numbers them
 _GROWS_A_CACHE = {"Concat", "ScatterND", "ScatterElements", "TensorScatter"}
 
 
@@ -51,6 +54,8 @@ def _classify(plain: Input, flow: Flow) -> Input:
         return _tokens(plain, reach, flow) or plain
     if "float" not in plain.type.name and plain.type.name not in ("uint8", "int8", "int16"):
         return plain
+    if reach.passed and reach.passed[0].op == "Cast" and reach.passed[0].integer("to", 0) in _INDEX_TYPES:
+        return _tokens(plain, reach, flow) or _signal(plain, reach, flow) or plain  # Keras takes token ids as floats
     if _is_cache(plain, reach, flow):
         return plain._replace(kind="cache")
     if any(node.op in ops.RECURRENCES and slot >= 5 for node, slot in reach.ends):
@@ -91,34 +96,39 @@ def is_attention_product(node: Node, flow: Flow) -> bool:
 
 def _signal(plain: Input, reach: Reach, flow: Flow) -> Input | None:
     first = reach.ends[0][0] if reach.ends else None
-    weight = flow.weight_of(first) if first and first.op in ops.CONVOLUTIONS else None
-    kernel = weight.dims[2:] if weight else ()
+    if first and first.op in ops.ESTIMATORS:
+        return None
+    weight = flow.weight_of(first) if first else None
+    kernel = weight.dims[2:] if first and weight and first.op in ops.CONVOLUTIONS else ()
     channels = weight.dims[1] * first.integer("group", 1) if first and weight and kernel else None
     shape, said = plain.type.shape, words(plain.name)
     if shape is None:  # only the first layer can tell
         shape = (None,) * (len(kernel) + 2)
     audible = bool(said & _AUDIO_WORDS) or {"input", "features"} <= said
 
-    if len(shape) <= 3 and (first is None or first.op not in ops.ESTIMATORS):
-        fourier = first is not None and first.op in ops.FOURIER
-        narrow = len(shape) < 3 or shape[1] in (1, 2) or shape[2] == 1 or (len(kernel) == 1 and channels in (1, 2))
-        long = (
-            not isinstance(shape[-1] if shape else 0, int) or math.prod(s for s in shape if isinstance(s, int)) >= 160
-        )
-        if (
-            narrow
-            and long
-            and (fourier or audible or (channels in (1, 2) and math.prod(kernel) >= _SHORTEST_AUDIO_KERNEL))
-        ):
+    mono = len(kernel) == 1 and channels in (1, 2)
+    if _is_one_long_axis(shape) or (mono and len(shape) == 3):
+        fourier = first is not None and (first.op in ops.FOURIER or (weight is not None and _is_fourier(weight.dims)))
+        if fourier or audible or (channels in (1, 2) and math.prod(kernel) >= _SHORTEST_AUDIO_KERNEL):
             return plain._replace(kind="waveform")
     if image := _image(plain, shape, channels if len(kernel) >= 2 else None, reach, audible):
         return image
     return _spectrogram(plain, shape, channels, len(kernel), audible) if len(shape) in (3, 4) else None
 
 
-def _image(
-    plain: Input, shape: tuple[int | str | None, ...], channels: int | None, reach: Reach, audible: bool
-) -> Input | None:
+def _is_one_long_axis(shape: Shape) -> bool:
+    narrow = len(shape) in (1, 2) or (len(shape) == 3 and (shape[1] in (1, 2) or shape[2] == 1))
+    sizes = shape[1:] or shape
+    return narrow and any(not isinstance(size, int) or size >= _FEWEST_SAMPLES for size in sizes)
+
+
+def _is_fourier(weight: tuple[int, ...]) -> bool:
+    """A transform written as a layer maps n samples to n / 2 + 1 bins, or to twice that for both parts."""
+    sizes = sorted(size for size in weight if size > 1)
+    return len(sizes) == 2 and sizes[0] > 64 and (sizes[1] == 2 * (sizes[0] - 1) or sizes[1] == sizes[0] + 2)
+
+
+def _image(plain: Input, shape: Shape, channels: int | None, reach: Reach, audible: bool) -> Input | None:
     visual = bool(words(plain.name) & _IMAGE_WORDS)
     if audible or len(shape) not in (3, 4, 5):
         return None
@@ -141,9 +151,7 @@ def _image(
     return plain._replace(kind="image", width=count if isinstance(count, int) else None, width_axis=axis)
 
 
-def _spectrogram(
-    plain: Input, shape: tuple[int | str | None, ...], channels: int | None, kernel_rank: int, audible: bool
-) -> Input | None:
+def _spectrogram(plain: Input, shape: Shape, channels: int | None, kernel_rank: int, audible: bool) -> Input | None:
     bands = _MEL_BANDS | _ONLY_AUDIO_WIDTHS
     axis = next((axis for axis in reversed(range(1, len(shape))) if shape[axis] in bands), None)
     width = shape[axis] if axis else None

@@ -30,6 +30,13 @@ class Output(NamedTuple):
         return "float" in self.type
 
     @property
+    def is_vector(self) -> bool:
+        """It has one row for each input of the batch."""
+        if len(self.shape) == 3:
+            return self.shape[1] == 1
+        return bool(self.shape) and sum(size != 1 for size in self.shape[1:]) <= 1
+
+    @property
     def is_linear(self) -> bool:
         """It comes straight from a dense or convolutional layer, as scores do and hidden states do not."""
         layer = self.last is not None and self.last.op in ops.PRODUCTS | ops.CONVOLUTIONS
@@ -44,27 +51,32 @@ class Output(NamedTuple):
 
 
 def describe_outputs(graph: Graph, flow: Flow, trace: Trace) -> list[Output]:
+    single = all((trace.shape(name) or (1,))[0] == 1 for name in graph.inputs[:1])
     found = []
     for name in graph.outputs:
         declared = graph.type_of(name)
         shape = trace.shape(name)
         if shape is None:
             shape = tuple(size if isinstance(size, int) else 0 for size in declared.shape or ())
+        if single and len(shape) == 3 and shape[1] == 1:  # recurrent layers put time before the batch
+            shape = (1, shape[0], shape[2])
         found.append(Output(name, declared.name, shape, *_head(name, flow, trace)))
     return found
 
 
-def _head(name: str, flow: Flow, trace: Trace) -> tuple[frozenset[str], Node | None]:
+def _head(name: str, flow: Flow, trace: Trace, *, past_sums: bool = True) -> tuple[frozenset[str], Node | None]:
     after: set[str] = set()
     for _ in range(_LONGEST_HEAD):
         node = flow.producers.get(name)
         if node is None or node.op in ops.COMPUTE:
             return frozenset(after), node
-        sources = [
-            each for each in node.inputs[: 1 if node.op in _FOLLOW_FIRST else 8] if each and not flow.weight(each)
-        ]
+        operands = node.inputs[: 1 if node.op in _FOLLOW_FIRST else 8]
+        sources = [each for each in operands if each and not flow.weight(each)]
         if node.op == "Mul" and len(sources) > 1:  # a quantised layer's scale is computed, but is no second branch
             sources = [each for each in sources if len(trace.shape(each) or ()) > 1]
+        if node.op == "Add" and len(sources) > 1 and past_sums:  # two sets of scores, added, are still scores
+            ends = [_head(each, flow, trace, past_sums=False)[1] for each in sources]
+            sources = sources[:1] if all(end and end.op in ops.WEIGHTED for end in ends) else sources
         if len(set(sources)) != 1:
             return frozenset(after), node
         after.add(node.op)

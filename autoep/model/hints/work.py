@@ -6,11 +6,25 @@ from collections.abc import Mapping
 from autoep.facts.model import Work
 from autoep.facts.shapes import shape_text
 from autoep.frozen import FrozenDict
-from autoep.graph.tracing.call import GUESSED_SIZE, Dims
-from autoep.graph.tracing.trace import Trace
+from autoep.graph.tracing.call import Dims, Value
+from autoep.graph.tracing.trace import Trace, trace
+from autoep.graph.types import Graph
+from autoep.model.hints.inputs import Input, main_tokens
 from autoep.text import listing
 
 _NODES_LISTED = 10
+_UNKNOWN_SIZE = 256
+_FRAMES_A_TOKEN = 2.5  # a speech synthesiser predicts how long each token lasts
+
+
+def trace_call(graph: Graph, inputs: list[Input], shapes: Mapping[str, Dims]) -> Trace:
+    values = {name: Value(shape) for name, shape in shapes.items()}
+    for each in inputs:  # a lone flag is taken as true: in a merged decoder that picks the usual, cached step
+        if each.type.name == "bool" and shapes.get(each.name) in ((), (1,)):
+            values[each.name] = Value(shapes[each.name], (True,))
+    tokens = main_tokens(inputs)
+    length = max(shapes.get(tokens.name, ()), default=0) if tokens else 0
+    return trace(graph, values, round(length * _FRAMES_A_TOKEN) if length > 1 else _UNKNOWN_SIZE)
 
 
 def count_macs(trace: Trace) -> int | None:
@@ -32,7 +46,7 @@ def work_evidence(trace: Trace, shapes: Mapping[str, Dims]) -> str:
     inputs = listing((name + shape_text(shape) for name, shape in shapes.items()), 3)
     parts = [f"counted at {inputs}" if inputs else "no input has a known shape"]
     if trace.guessed:
-        parts.append(f"sizes and trip counts that depend on the data are taken as {GUESSED_SIZE}")
+        parts.append(f"sizes and trip counts that depend on the data are taken as {trace.guessed}")
     if trace.uncounted:
         parts.append(f"{trace.uncounted} of {trace.uncounted + len(trace.work)} layers could not be counted")
     return "; ".join(parts)

@@ -3,7 +3,7 @@
 import math
 
 from autoep.model.hints.inputs import Input, of_kind
-from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, vectors
+from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding
 
 _SMALLEST_ALPHABET = 20
 
@@ -24,7 +24,7 @@ def audio_task(clues: Clues, sound: Input) -> Verdict:
         return found("text-to-speech", "it turns a spectrogram into a waveform, as a vocoder does")
     if given and (main.shape == given or (sound.kind == "waveform" and max(given) // 2 < longest <= 4 * max(given))):
         return found("audio-to-audio", f"{takes}, and gives one back")
-    if main in vectors(outputs):
+    if main.is_vector:
         if is_embedding(main):
             return found("audio-embedding", f"{takes}, and gives one vector of {main.width}")
         return found("audio-classification", f"{takes}, and gives {main.width} scores for all of it")

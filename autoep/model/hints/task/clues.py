@@ -40,14 +40,3 @@ def is_embedding(output: Output) -> bool:
     if output.says("embedding", "embeddings", "embeds", "embs", "features", "feature", "pooler"):
         return True
     return is_embedding_width(output.width) if output.is_linear else output.width >= 64
-
-
-def vectors(outputs: list[Output]) -> list[Output]:
-    """The outputs with one row for the one input in the batch."""
-    return [
-        each
-        for each in outputs
-        if each.shape
-        and sum(size != 1 for size in each.shape[1:]) <= 1
-        and (len(each.shape) != 3 or each.shape[1] == 1)
-    ]

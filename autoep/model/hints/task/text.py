@@ -3,7 +3,7 @@
 from autoep.graph import operators as ops
 from autoep.model.hints.decoding import scores_vocabulary
 from autoep.model.hints.inputs import Input
-from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, vectors
+from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding
 from autoep.text import quoted
 
 _LARGEST_ALPHABET = 2000  # phonemes and letters, as against words
@@ -19,7 +19,7 @@ def text_task(clues: Clues, tokens: Input) -> Verdict:
     if not reads_sequences and tokens.vocabulary < _SMALLEST_VOCABULARY:
         return Verdict(None, None, "it looks integers up in a table, but they need not be text")
 
-    per_token = [each for each in outputs if len(each.shape) == 3 and each.is_float and each not in vectors(outputs)]
+    per_token = [each for each in outputs if len(each.shape) == 3 and each.is_float and not each.is_vector]
     if any(scores_vocabulary(each, tokens) for each in per_token):
         return found("fill-mask", "it scores the whole vocabulary at each token, with no causal mask")
     length = clues.input_shapes.get(tokens.name, (0,))[-1:]
@@ -28,7 +28,7 @@ def text_task(clues: Clues, tokens: Input) -> Verdict:
     for each in per_token:
         if each.is_linear and each.width and not is_embedding(each):
             return found("token-classification", f"it gives {each.width} scores for each token")
-    rows = [each for each in vectors(outputs) if each.width]
+    rows = [each for each in outputs if each.is_vector and each.width]
     for each in rows:
         if not is_embedding(each) and (each.is_linear or each.is_probability or each.width < 32):
             return found("text-classification", f"it takes tokens, and gives {each.width} scores for the whole text")

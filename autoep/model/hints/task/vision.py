@@ -1,9 +1,11 @@
 """The task of a model that takes an image."""
 
+import math
+
 from autoep.graph import operators as ops
 from autoep.model.hints.inputs import Input, words
 from autoep.model.hints.outputs import Output
-from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, is_embedding_width, vectors
+from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, is_embedding_width
 
 _LATENT_CHANNELS = 4
 _KEYPOINT_COUNTS = (17, 26, 133)  # the COCO, Halpe and whole-body skeletons
@@ -52,10 +54,18 @@ def _boxes(clues: Clues) -> Verdict | None:
             if prototypes:
                 return found("image-segmentation", "it takes an image, and gives boxes with mask prototypes")
             return found("object-detection", "it takes an image, and joins predictions for many anchors")
-    grids = [each for each in outputs if len(each.shape) >= 4 and each.is_linear]
-    scales = {each.shape[2] for each in grids}
-    repeated = len({each.shape[1] for each in grids}) == 1 or len(grids) > len(scales)
-    if len(scales) > 1 and repeated and not any(is_embedding_width(each.shape[1]) for each in grids):
+    return _pyramid(outputs)
+
+
+def _pyramid(outputs: list[Output]) -> Verdict | None:
+    """A detector's raw heads: the same few values for each cell, on grids of several sizes, flat or not."""
+    cells: dict[int, set[int]] = {}
+    for each in outputs:
+        if each.is_linear and each.last and each.last.op in ops.CONVOLUTIONS and all(each.shape):
+            channels_first = len(each.shape) == 4 and "Transpose" not in each.after
+            values = each.shape[1] if channels_first else each.width
+            cells.setdefault(values, set()).add(math.prod(each.shape) // values)
+    if any(len(sizes) > 1 and not is_embedding_width(values) for values, sizes in cells.items() if values > 3):
         return found("object-detection", "it takes an image, and predicts the same values on grids of several sizes")
     return None
 
@@ -88,19 +98,20 @@ def _map(clues: Clues, image: Input, sides: list[int]) -> Verdict | None:
 
 
 def _sequence(clues: Clues) -> Verdict | None:
+    no_scores = all(is_embedding(each) for each in clues.outputs if each.is_vector)
     for each in clues.outputs:
-        if len(each.shape) != 3 or each in vectors(clues.outputs):
+        if len(each.shape) != 3 or each.is_vector:
             continue
         scores = each.is_linear and each.last is not None and each.last.op in ops.PRODUCTS and not is_embedding(each)
         if scores and each.width >= _SMALLEST_ALPHABET:
             return found("image-to-text", f"it takes an image, and scores {each.width} symbols at each position")
-        if clues.attention and is_embedding(each) and all(map(is_embedding, vectors(clues.outputs))):
+        if clues.attention and is_embedding(each) and no_scores:
             return found("image-embedding", f"it takes an image, and gives a vector of {each.width} for each patch")
     return None
 
 
 def _vector(clues: Clues) -> Verdict | None:
-    rows = [each for each in vectors(clues.outputs) if each.is_float and all(each.shape[1:])]
+    rows = [each for each in clues.outputs if each.is_vector and each.is_float and all(each.shape[1:])]
     widths = [each._replace(shape=(1, max(each.shape))) for each in rows]
     for each in widths:
         if not is_embedding(each) and (each.is_linear or each.is_probability):
