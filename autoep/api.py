@@ -1,6 +1,5 @@
 """The public calls, which join the edges (files, machine, environment) to the pure decision."""
 
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
@@ -17,8 +16,9 @@ from autoep.host.lookup import find_host
 from autoep.model.analysis import Analysis
 from autoep.model.source import ModelArgument, ModelSource, open_model
 from autoep.plan.plan import Plan
-from autoep.rulebook.loader import Rules, load_rules
+from autoep.rulebook.loader import Rules, load_rules, shipped_rules_for
 from autoep.rulebook.vocabulary import situation
+from autoep.selection.availability import usable_targets
 from autoep.selection.candidates import WeightsDigest
 from autoep.selection.decide import decide
 from autoep.selection.request import ProviderChoice, read_request
@@ -84,7 +84,7 @@ def select(
         )
         machine = find_host(host)
         request = read_request(chosen["provider"], chosen["exclude"] or (), machine)
-        table = chosen["rules"] if isinstance(chosen["rules"], Rules) else load_rules(chosen["rules"])
+        table = _rules(chosen["rules"], machine)
     except (ValueError, FileNotFoundError) as error:
         if environment:  # the cause may be a variable that the caller has forgotten
             error.args = (f"{error} (In effect: {printable(', '.join(map('='.join, environment.items())))}.)",)
@@ -97,6 +97,12 @@ def select(
         subject = Subject(Analysis(source.model, workload.shapes), hints, source.name)
     now = situation(subject, machine, workload)
     return decide(now, table, request, _prepare_cache(workload.cache_dir, source))
+
+
+def _rules(rules: Rules | StrPath | Sequence[StrPath] | None, host: Host) -> Rules:
+    if rules is None:
+        return shipped_rules_for({target.kind for target in usable_targets(host)})
+    return rules if isinstance(rules, Rules) else load_rules(rules)
 
 
 def _prepare_cache(cache_dir: str | None, source: ModelSource | None) -> WeightsDigest:
@@ -130,14 +136,10 @@ def _shapes(shapes: ShapesArgument | None) -> ShapesArgument:
         raise UsageError(f"shapes must be a mapping such as {{'sequence_length': 128}}, got {quoted(shapes)}.")
 
     def plain(size: Any) -> Any:  # NumPy's integers are welcome, but are not JSON
-        return (
-            operator.index(size)
-            if hasattr(size, "__index__") and not hasattr(size, "__len__") and not isinstance(size, bool)
-            else size
-        )
+        return size.tolist() if hasattr(size, "tolist") else size
 
     return {
-        name: tuple(map(plain, size)) if isinstance(size, list | tuple) else plain(size)
+        name: tuple(map(plain, size)) if isinstance(plain(size), list | tuple) else plain(size)
         for name, size in (shapes or {}).items()
     }
 

@@ -73,6 +73,7 @@ class ModelHints:
     implies `static_shapes`. docs/hints.md describes each field.
     """
 
+    fingerprint: str | None = None  # first, so that its working memory is freed before the other hints need theirs
     task: str | None = attrs.field(default=None, converter=task_name)
     modality: Modality | None = None
     architecture: Architecture | None = None
@@ -97,7 +98,6 @@ class ModelHints:
     precompiled_for: tuple[str, ...] | None = None
     file_format: Literal["onnx", "ort"] | None = None
     producer: str | None = None
-    fingerprint: str | None = None
     evidence: Mapping[str, str] = attrs.field(default=FrozenDict(), eq=False)
     warnings: tuple[str, ...] = attrs.field(default=(), eq=False)
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterator
+from itertools import chain
 from typing import NamedTuple
 
 from autoep.graph import operators as ops
@@ -27,18 +28,25 @@ class Flow:
         self.nodes = [node for each in graphs for node in each.nodes]
         self.constants: dict[str, Tensor] = {name: t for each in graphs for name, t in each.initializers.items()}
         self.producers: dict[str, Node] = {}
-        self.consumers: dict[str, list[Node]] = {}
+        # Most tensors have one reader, and a list for each would double the memory.
+        self._first_reader: dict[str, Node] = {}
+        self._other_readers: dict[str, list[Node]] = {}
         links = [link for node in self.nodes if node.graphs for link in _links(node)]
-        for node in (*self.nodes, *links):
+        for node in chain(self.nodes, links):
             if node.op == "Constant" and node.outputs and (value := constant_of(node)):
                 self.constants[node.outputs[0]] = value
             elif not node.graphs or node.op in ops.SEARCHES:
                 for name in node.outputs:
                     self.producers[name] = node
                 for name in node.inputs:
-                    self.consumers.setdefault(name, []).append(node)
+                    if self._first_reader.setdefault(name, node) is not node:
+                        self._other_readers.setdefault(name, []).append(node)
         self.producers.pop("", None)
-        self.consumers.pop("", None)
+
+    def readers(self, name: str) -> Iterator[Node]:
+        if name in self._first_reader:
+            yield self._first_reader[name]
+            yield from self._other_readers.get(name, ())
 
     def weight_path(self, name: str) -> tuple[Tensor, list[Node]] | None:
         """The stored constant behind a tensor, and the casts, reshapes and dequantisation since, last first."""
@@ -76,7 +84,7 @@ class Flow:
         pending, steps = deque([start]), 0
         while pending:
             name = pending.popleft()
-            for node in self.consumers.get(name, ()):
+            for node in self.readers(name):
                 if (steps := steps + 1) > _MOST_STEPS * (50 if through_compute else 1):
                     return reach
                 if node.op in ops.MEASURES:

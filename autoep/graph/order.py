@@ -9,10 +9,10 @@ from autoep.graph.types import Graph, Node
 def execution_order(graph: Graph) -> list[Node]:
     """The file's order where that works. Nodes in a cycle come last."""
     nodes = graph.nodes
-    made_by = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
-    if all(made_by.get(name, -1) < index for index, node in enumerate(nodes) for name in _reads(node)):
+    if _is_sorted(nodes):
         return nodes
 
+    made_by = {name: index for index, node in enumerate(nodes) for name in node.outputs if name}
     waiting, dependants = [0] * len(nodes), [list[int]() for _ in nodes]
     for index, node in enumerate(nodes):
         for source in {made_by[name] for name in _reads(node) if name in made_by} - {index}:
@@ -28,9 +28,20 @@ def execution_order(graph: Graph) -> list[Node]:
     return [nodes[index] for index in (*order, *(index for index, count in enumerate(waiting) if count))]
 
 
+def _is_sorted(nodes: list[Node]) -> bool:
+    """Walks backwards with the names still to be made, which stay few however long the graph is."""
+    wanted: set[str] = set()
+    for node in reversed(nodes):
+        wanted.difference_update(node.outputs)
+        wanted.update(_reads(node))
+    wanted.discard("")
+    return all(wanted.isdisjoint(node.outputs) for node in nodes)
+
+
 def _reads(node: Node) -> Iterable[str]:
     """A subgraph also reads the tensors around it, without listing them."""
     if not node.graphs:
         return node.inputs
     inner = [each for graph in node.graphs for each in graph.nested()]
-    return [*node.inputs, *(name for graph in inner for each in graph.nodes for name in each.inputs)]
+    own = {name for graph in inner for each in graph.nodes for name in each.outputs}
+    return [*node.inputs, *(name for graph in inner for each in graph.nodes for name in each.inputs if name not in own)]

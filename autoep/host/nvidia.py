@@ -12,6 +12,11 @@ _WINDOWS = sys.platform == "win32"
 _NAME_BYTES = 96
 
 
+def may_have_driver() -> bool:
+    """Cheaper than loading a library to find out. WSL has /dev/dxg in place of the driver's own device."""
+    return _WINDOWS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+
+
 def gpus() -> tuple[Device, ...] | None:
     """The GPUs that CUDA would see, in its order; None without a driver."""
     installed, mask = _installed_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")

@@ -22,7 +22,7 @@ def this_host() -> Host:
     system = _SYSTEMS.get(sys.platform, "other")
     arch, release = _machine(system)
     runtime = installed_runtime()
-    gpus = nvidia.gpus() if system in ("linux", "windows") else ()
+    gpus = nvidia.gpus() if nvidia.CUDA in runtime.providers or nvidia.may_have_driver() else None
     version = re.match(r"\d{1,9}(\.\d{1,9})*", release)
     return Host(
         origin="probed",

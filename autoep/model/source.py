@@ -1,6 +1,5 @@
 """The `model` argument, whatever its kind, as a graph."""
 
-import mmap
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -12,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from autoep.errors import InputError, UsageError
 from autoep.files import opened
 from autoep.graph.types import Model
-from autoep.model.reading import ort_file
 from autoep.model.reading.external import find_external_files
 from autoep.model.reading.limits import CutOff, Damaged, OverLimit
 from autoep.model.reading.onnx_file import NotAModel, read_onnx
@@ -25,6 +23,7 @@ if TYPE_CHECKING:
 ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | bytearray | memoryview | ModelProto"
 
 _HEAD_BYTES = 1024
+_ORT_MAGIC = b"ORTM"
 
 
 class ModelSource(NamedTuple):
@@ -42,8 +41,8 @@ def open_model(model: ModelArgument) -> ModelSource:
     if isinstance(model, bytes | bytearray | memoryview):
         view = memoryview(model).cast("B")
         with _diagnosed("the model given as bytes", bytes(view[:_HEAD_BYTES])):
-            if view[4:8] == ort_file.MAGIC:
-                return ModelSource(ort_file.read_ort(bytes(model)), content=lambda: [view])
+            if view[4:8] == _ORT_MAGIC:
+                return ModelSource(_read_ort(bytes(model)), content=lambda: [view])
             return _from_memory(view, len(view), lambda: [view])
     if getattr(getattr(model, "DESCRIPTOR", None), "name", None) == "ModelProto":
         return _from_proto(model)
@@ -55,13 +54,23 @@ def _from_path(path: str | os.PathLike[str]) -> ModelSource:
     with opened(name, "model file") as file:
         head = file.read(_HEAD_BYTES)
         with _diagnosed(printable(name), head):
-            if head[4:8] == ort_file.MAGIC:
-                with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-                    return ModelSource(ort_file.read_ort(data), name, (Path(name),))
+            if head[4:8] == _ORT_MAGIC:
+                return ModelSource(_read_ort(file), name, (Path(name),))
             model, tensors = read_onnx(Span(partial(_read_at, file), 0, os.fstat(file.fileno()).st_size))
     external = find_external_files(tensors, Path(name))
     model = model._replace(byte_count=model.byte_count + external.byte_count, warnings=external.warnings)
     return ModelSource(model, name, (Path(name), *external.paths))
+
+
+def _read_ort(source: bytes | FileIO) -> Model:
+    import mmap
+
+    from autoep.model.reading.ort_file import read_ort
+
+    if isinstance(source, bytes):
+        return read_ort(source)
+    with mmap.mmap(source.fileno(), 0, access=mmap.ACCESS_READ) as data:  # this format is read all over, not in order
+        return read_ort(data)
 
 
 def _read_at(file: FileIO, offset: int, count: int) -> bytes:

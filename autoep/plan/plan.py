@@ -7,7 +7,6 @@ import attrs
 
 from autoep.errors import UsageError
 from autoep.plan.record import Candidate, Decision, Step
-from autoep.plan.stored import read_decision, write_decision
 from autoep.providers.session import SessionConfig
 
 if TYPE_CHECKING:
@@ -68,11 +67,15 @@ class Plan(list[Entry]):
 
     def to_dict(self) -> dict[str, Any]:
         """The whole plan as JSON data."""
+        from autoep.plan.stored import write_decision
+
         return write_decision(*self._parts())
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The plan that `to_dict` or `autoep explain --json` wrote."""
+        from autoep.plan.stored import read_decision
+
         return cls._of(read_decision(data))
 
     def __reduce__(self) -> tuple[Any, ...]:

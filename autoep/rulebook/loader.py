@@ -1,9 +1,11 @@
 """Rule files to checked rules, with users' files laid over the shipped table."""
 
 import os
+import re
 import tomllib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from autoep.errors import InputError, UsageError
@@ -22,7 +24,7 @@ class Rules(tuple[Rule, ...]):
 def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
     """The shipped table with each file laid over it in turn. Pass the result as `rules=` to read files only once."""
     files = [] if paths is None else paths if isinstance(paths, list | tuple) else [paths]
-    rules = dict(_shipped())
+    rules: dict[str, Rule | None] = {rule.id: rule for path in _shipped_files() for rule in _shipped(path)}
     for path in files:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"rules must be the path of a TOML file, or a list of them; got {quoted(path)}.")
@@ -30,14 +32,23 @@ def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
     return Rules(rule for _, rule in sorted(rules.items()) if rule)
 
 
+def shipped_rules_for(kinds: Set[str]) -> Rules:
+    """The shipped files that target any of these providers. Parsing the rest would slow the first `select`."""
+    rules = [rule for path, targets in _shipped_files().items() if targets & kinds for rule in _shipped(path)]
+    return Rules(sorted(rules, key=lambda rule: rule.id))
+
+
 @cache
-def _shipped() -> Mapping[str, Rule | None]:
-    rules: dict[str, Rule | None] = {}
-    for path in sorted(shipped_rules().glob("*.toml")):
-        rules |= _read_file(path, rules, source=None)
-    if not rules:
+def _shipped_files() -> Mapping[Path, Set[str]]:
+    paths = sorted(shipped_rules().glob("*.toml"))
+    if not paths:
         raise InputError(f"the shipped rules are missing from {shipped_rules()}. Reinstall autoep.")
-    return rules
+    return {path: set(re.findall(r'\ntarget = "([^".]+)', read_text(path, "rule file"))) for path in paths}
+
+
+@cache
+def _shipped(path: Path) -> tuple[Rule, ...]:
+    return tuple(filter(None, _read_file(path, {}, source=None).values()))
 
 
 def _read_file(path: StrPath, earlier: Mapping[str, Rule | None], source: str | None) -> dict[str, Rule | None]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from autoep.facts.shapes import Shape
 from autoep.graph import operators as ops
@@ -12,7 +12,7 @@ from autoep.graph.types import Graph, Node, ValueType
 
 Kind = Literal["tokens", "image", "waveform", "spectrogram", "cache", "state", "other"]
 
-_AUDIO_WORDS = {"audio", "wav", "wave", "waveform", "waveforms", "speech", "pcm", "mel", "fbank", "spectrogram", "mfcc"}
+_AUDIO_WORD = re.compile(r"audio|wav|wave(forms?)?|speech|pcm|(log)?mel(s|spec.*)?|fbanks?|spectrogram|stft|mfccs?")
 _IMAGE_WORDS = {"image", "images", "img", "pixel", "pixels", "rgb"}
 _MEL_BANDS = {40, 64, 80, 96, 128}
 _ONLY_AUDIO_WIDTHS = {80, 560, 161, 201, 257, 513, 1025}  # filter banks, stacked ones, and the bins of an FFT
@@ -104,7 +104,7 @@ def _signal(plain: Input, reach: Reach, flow: Flow) -> Input | None:
     shape, said = plain.type.shape, words(plain.name)
     if shape is None:  # only the first layer can tell
         shape = (None,) * (len(kernel) + 2)
-    audible = bool(said & _AUDIO_WORDS) or {"input", "features"} <= said
+    audible = any(map(_AUDIO_WORD.fullmatch, said)) or {"input", "features"} <= said
 
     mono = len(kernel) == 1 and channels in (1, 2)
     if _is_one_long_axis(shape) or (mono and len(shape) == 3):
@@ -139,12 +139,13 @@ def _image(plain: Input, shape: Shape, channels: int | None, reach: Reach, audib
     if axis is None:
         return None
     count = shape[axis] if isinstance(shape[axis], int) else channels
-    sides = [size for place, size in enumerate(shape) if place != axis][-2:]
+    sides: list[Any] = [size for place, size in enumerate(shape) if place != axis][-2:]
     if any(isinstance(size, int) and size < 16 for size in sides) and not (channels or visual):
         return None
     if count == 1 and not visual:  # grey pictures and spectrograms enter the same kind of layer
         banded = sides[0] != sides[1] and bool(set(sides) & (_ONLY_AUDIO_WIDTHS | {40, 128}))
-        if banded or not channels or len(shape) == 3:
+        tall = all(isinstance(size, int) for size in sides) and sides[0] >= 2 * sides[1]  # frames by bands
+        if banded or tall or not channels or len(shape) == 3:
             return None
     if len(shape) == 3 and not (channels or visual):
         return None

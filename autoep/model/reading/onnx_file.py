@@ -8,7 +8,7 @@ from typing import Any
 from autoep.frozen import FrozenDict
 from autoep.graph.types import Graph, LongList, Model, Node, ValueType, operator_name
 from autoep.model.reading.functions import AttributeReference, Function, inline_functions
-from autoep.model.reading.limits import CutOff, Damaged, check_nesting, check_nodes
+from autoep.model.reading.limits import MAX_NODES, CutOff, Damaged, check_nesting, check_nodes
 from autoep.model.reading.onnx_values import ExternalData, read_pair, read_sparse_tensor, read_tensor, read_type
 from autoep.model.reading.wire import FIXED32, VARINT, Message, fields, signed, tag, text, varints
 
@@ -59,6 +59,7 @@ class _Reader:
         self.external: list[ExternalData] = []
         self.opsets: dict[str, int] = {}  # those that functions import
         self._node_count = 0
+        self._last_outputs: tuple[str, ...] = ()
         # Exporters repeat the same few attributes, types and operators thousands of times.
         self._attributes: dict[Message, tuple[str, Any]] = {}
         self._types: dict[Message, ValueType] = {}
@@ -66,12 +67,13 @@ class _Reader:
 
     def graph(self, parts: Iterable[tuple[int, Any]], depth: int) -> Graph:
         check_nesting(depth)
-        nodes, initializers, types = [], {}, {}
+        nodes, initializers, types, room = [], {}, {}, MAX_NODES - self._node_count
         ends: dict[int, list[tuple[str, ValueType | None]]] = {_INPUT: [], _OUTPUT: []}
         for key, value in parts:
             if key == _NODE:
                 nodes.append(value)
-                self._count_node()
+                if len(nodes) > room:
+                    break
             elif key in (_INITIALIZER, _SPARSE_INITIALIZER):
                 name, tensor = (read_tensor if key == _INITIALIZER else read_sparse_tensor)(value, self.external)
                 initializers[name] = tensor
@@ -81,6 +83,7 @@ class _Reader:
                     types[name] = kind
             elif key in ends:
                 ends[key].append(self._value_info(value))
+        self._count_nodes(len(nodes))
         types.update((name, kind) for name, kind in (*ends[_OUTPUT], *ends[_INPUT]) if kind)
         for index, value in enumerate(nodes):  # only now, so that too many are refused before any is parsed
             nodes[index] = self._node(value, depth)
@@ -92,7 +95,7 @@ class _Reader:
         for key, value in fields(message):
             parts.get(key, []).append(value)
             if key == tag(7):
-                self._count_node()
+                self._count_nodes(1)
         name, inputs, outputs, nodes, opsets, domain, defaults, overload = parts.values()
         self.opsets.update(map(_read_opset, opsets))
         return self._operator(*((part or [b""])[-1] for part in (domain, name, overload))), Function(
@@ -102,8 +105,8 @@ class _Reader:
             dict(self._attribute(default, 0) for default in defaults),
         )
 
-    def _count_node(self) -> None:
-        self._node_count += 1
+    def _count_nodes(self, count: int) -> None:
+        self._node_count += count
         check_nodes(self._node_count)
 
     def _value_info(self, message: Message) -> tuple[str, ValueType | None]:
@@ -138,7 +141,10 @@ class _Reader:
             elif key == _NODE_OVERLOAD:
                 overload = value
         op = self._operators.get((domain, op_type, overload)) or self._operator(domain, op_type, overload)
-        return Node(op, tuple(inputs), tuple(outputs), attributes or _NO_ATTRIBUTES, graphs)
+        # A node often reads just what the last one made, and sharing that saves a third of a long graph's memory.
+        reads, last = tuple(inputs), self._last_outputs
+        self._last_outputs = tuple(outputs)
+        return Node(op, last if reads == last else reads, self._last_outputs, attributes or _NO_ATTRIBUTES, graphs)
 
     def _attribute(self, message: Message, depth: int) -> tuple[str, Any]:
         name, items = "", list[Any]()

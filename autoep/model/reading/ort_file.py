@@ -20,8 +20,6 @@ from autoep.graph.types import (
 from autoep.model.reading.flatbuffer import Buffer
 from autoep.model.reading.limits import CutOff, Damaged, check_nesting, check_nodes, check_rank, tensor_dims
 
-MAGIC = b"ORTM"  # at offset 4
-
 _FLOAT, _INT, _STRING, _TENSOR, _GRAPH, _FLOATS, _INTS, _STRINGS = range(1, 9)
 _LONGEST_LIST = 256
 

@@ -14,6 +14,7 @@ _LONGEST_HEADER = 20  # a tag and a length, or a tag and a number
 _LONGEST_TEXT = 1_000_000
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
+_IS_SHORT_BYTES_TAG = [8 <= key < 128 and key & 7 == BYTES for key in range(256)]
 
 Read = Callable[[int, int], bytes]  # offset and count to bytes
 
@@ -35,6 +36,13 @@ class Span:
 
     def __getitem__(self, first: slice) -> bytes:
         return self.read(self.start, min(first.stop, self.length))
+
+    def last(self, left: int, count: int) -> bytes:
+        """`count` bytes, from the place where `left` remain."""
+        return self.read(self.start + self.length - left, count)
+
+    def part(self, left: int, count: int) -> "Span":
+        return Span(self.read, self.start + self.length - left, count)
 
     def decode(self, encoding: str, errors: str) -> str:
         return self[:_LONGEST_TEXT].decode(encoding, errors)
@@ -83,45 +91,51 @@ def encoded_varint(number: int) -> bytes:
 def fields(message: Message) -> Iterator[tuple[int, Any]]:
     """Each field's tag and value: an int, bytes, or a `Span` for bytes that are long.
 
-    Raises `CutOff` when a field runs past the message. This is the hot loop of `select`, hence the inlining.
+    Raises `CutOff` when a field runs past the message.
     """
-    span = message if isinstance(message, Span) else None
-    data = message if isinstance(message, bytes) else b""
-    at, end = 0, len(data)
-    beyond = len(span) if span else 0  # bytes of the message that lie past the window
+    if isinstance(message, Span):
+        data, end, beyond = b"", 0, message.length  # `beyond` counts the bytes that lie past the window
+    else:
+        data, end, beyond = message, len(message), 0
+    at = 0
     try:
         while at < end or beyond:
-            if beyond and span and end - at < _LONGEST_HEADER:
+            if beyond and end - at < _LONGEST_HEADER and isinstance(message, Span):
                 left = end - at + beyond
-                data = span.read(span.start + span.length - left, min(left, _WINDOW))
+                data = message.last(left, min(left, _WINDOW))
                 at, end, beyond = 0, len(data), left - len(data)
-            key = data[at]
-            at += 1
-            if key > 127:
-                key, at = varint(data, at - 1)
-            if key < 8:
-                raise Damaged("it has zeros where a field should start")
-            kind = key & 7
-            if kind == BYTES or not kind:
-                size = data[at]
-                at += 1
-                if size > 127:
-                    size, at = varint(data, at - 1)
-                if not kind:
+            key, size = data[at], data[at + 1]
+            if _IS_SHORT_BYTES_TAG[key] and size < 128:  # nearly every field, and the hot path of `select`
+                at += 2
+            elif _IS_SHORT_BYTES_TAG[key] and data[at + 2] < 128:
+                size += (data[at + 2] << 7) - 128
+                at += 3
+            else:
+                key, size, at = _header(data, at)
+                if key & 7 == VARINT:
                     yield key, size
                     continue
-            elif kind in (FIXED32, FIXED64):
-                size = 4 if kind == FIXED32 else 8
+            stop = at + size
+            if stop <= end:
+                yield key, data[at:stop]
+                at = stop
+            elif stop <= end + beyond and isinstance(message, Span):
+                left = end - at + beyond
+                yield key, message.last(left, size) if size <= _WINDOW else message.part(left, size)
+                at, beyond = end, left - size
             else:
-                raise Damaged("it has a field of no known kind")
-            if at + size <= end:
-                yield key, data[at : at + size]
-                at += size
-            elif span and size <= end - at + beyond:
-                start = span.start + span.length - (end - at + beyond)
-                yield key, span.read(start, size) if size <= _WINDOW else Span(span.read, start, size)
-                at, beyond = end, end - at + beyond - size
-            else:
-                raise CutOff(f"{size - (end - at + beyond):,} bytes or more are missing")
+                raise CutOff(f"{stop - end - beyond:,} bytes or more are missing")
     except IndexError:
         raise CutOff("it ends in the middle of a field") from None
+
+
+def _header(data: bytes, at: int) -> tuple[int, int, int]:
+    """A field's tag, its number or its length, and where they end."""
+    key, at = (data[at], at + 1) if data[at] < 128 else varint(data, at)
+    if key < 8:
+        raise Damaged("it has zeros where a field should start")
+    if key & 7 in (VARINT, BYTES):
+        return (key, data[at], at + 1) if data[at] < 128 else (key, *varint(data, at))
+    if key & 7 in (FIXED32, FIXED64):
+        return key, 4 if key & 7 == FIXED32 else 8, at
+    raise Damaged("it has a field of no known kind")

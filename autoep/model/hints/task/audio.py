@@ -24,6 +24,8 @@ def audio_task(clues: Clues, sound: Input) -> Verdict:
         return found("text-to-speech", "it turns a spectrogram into a waveform, as a vocoder does")
     if given and (main.shape == given or (sound.kind == "waveform" and max(given) // 2 < longest <= 4 * max(given))):
         return found("audio-to-audio", f"{takes}, and gives one back")
+    if main.says("mask", "masks", "enhanced", "denoised"):
+        return found("audio-to-audio", f"{takes}, and an output is named for a mask or a cleaned signal")
     if main.is_vector:
         if is_embedding(main):
             return found("audio-embedding", f"{takes}, and gives one vector of {main.width}")

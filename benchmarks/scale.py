@@ -1,0 +1,66 @@
+"""Time and peak memory on very long graphs and very large weights. Needs Linux, and no corpus."""
+
+import json
+import statistics
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.report import print_table, target
+from tests import odd_files
+from tests.graphs import parse
+
+ROUNDS = 3
+# VmHWM, unlike getrusage, does not inherit the parent's peak. The baseline is taken before autoep is imported.
+MEASURE = """
+import json, re, sys, time
+peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
+before = peak()
+import autoep
+call = getattr(autoep, sys.argv[1])
+start = time.perf_counter()
+call(sys.argv[2])
+print(json.dumps([time.perf_counter() - start, peak() - before]))
+"""
+
+
+def write_inline_weights(path: Path) -> None:
+    """1 GB of weights in the model file itself."""
+    steps = " ".join(f"h{i + 1} = MatMul(h{i}, w{i})" for i in range(240))
+    weights = {f"w{i}": np.zeros((1024, 1024), np.float32) for i in range(240)}
+    model = parse(f"(float[1,1024] h0) => (float[1,1024] h240) {{ {steps} }}", **weights)
+    path.write_bytes(model.SerializeToString())
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        cases = odd_files.Folder(Path(folder))
+        odd_files.large(cases)
+        faults = [
+            fault for name, wanted in cases.expected.items() for fault in odd_files.faults(cases.path(name), wanted)
+        ]
+        write_inline_weights(cases.path("large/1gb-inline.onnx"))
+        runs: dict[tuple[str, str], list[list[float]]] = {}
+        for _ in range(ROUNDS):
+            for path in sorted(Path(folder, "large").glob("*.onnx")):
+                for call in ("select", "inspect"):
+                    output = subprocess.check_output([sys.executable, "-c", MEASURE, call, path])
+                    runs.setdefault((path.stem, call), []).append(json.loads(output))
+    times = {case: statistics.median(time for time, _ in results) for case, results in runs.items()}
+    peaks = {case: max(peak for _, peak in results) for case, results in runs.items()}
+    rows = ((*case, f"{times[case]:.2f}", f"{peaks[case]:.0f}") for case in runs)
+    print_table(("Model", "Call", "Seconds", "Peak growth, MB"), rows)
+    growth = max(times["200000-nodes", call] / times["20000-nodes", call] for call in ("select", "inspect"))
+    results = [
+        target(f"the large cases give their expected hints {faults or ''}", not faults),
+        target(f"peak memory grows by under 100 MB: at most {max(peaks.values()):.0f}", max(peaks.values()) < 100),
+        target(f"ten times the nodes take about ten times as long: at most {growth:.1f}x", growth < 15),
+    ]
+    return not all(results)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,54 @@
+"""Small models of each kind that the tests need, written in ONNX's text syntax. All names are uninformative."""
+
+import numpy as np
+from onnx import numpy_helper, parser
+
+SEED = 0
+
+
+def parse(text, *, ir=9, opset=18, domain=None, **weights):
+    imports = f'"": {opset}' + (f', "{domain}": 1' if domain else "")
+    model = parser.parse_model(f"<ir_version: {ir}, opset_import: [{imports}]> main {text}")
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    return model
+
+
+def weight(*shape, dtype=np.float32):
+    return (np.random.default_rng(SEED).standard_normal(shape) * 0.05).astype(dtype)
+
+
+def ints(*values):
+    return np.array(values, np.int64)
+
+
+def cnn(shape="1,3,64,64", *, kind="float", width=192, classes=10):
+    """An image classifier of 1.3 MB in fp32."""
+    dtype = np.float16 if kind == "float16" else np.float32
+    return parse(
+        f"""({kind}[{shape}] x) => ({kind}[?,{classes}] y) {{
+        a = Conv<strides=[4,4]>(x, k0) b = Relu(a) c = Conv<strides=[2,2]>(b, k1) d = Relu(c)
+        e = GlobalAveragePool(d) f = Flatten(e) y = MatMul(f, w) }}""",
+        k0=weight(width, 3, 4, 4, dtype=dtype),
+        k1=weight(width, width, 3, 3, dtype=dtype),
+        w=weight(width, classes, dtype=dtype),
+    )
+
+
+def encoder(shape="batch_size,sequence_length", *, head="y = Identity(out)", result="?,?,64", mask="", **weights):
+    """A one-block text encoder of 1.6 MB. `mask` may turn `s`, the attention scores, into `masked`."""
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    return parse(
+        f"""({", ".join(f"int64[{shape}] {name}" for name in names)}) => (float[{result}] y) {{
+        e = Gather(table, input_ids) t = Gather(types, token_type_ids) h = Add(e, t)
+        q = MatMul(h, wq) k = MatMul(h, wk) v = MatMul(h, wv) kt = Transpose<perm=[0,2,1]>(k) s = MatMul(q, kt)
+        {mask or "masked = Identity(s)"}
+        m = Cast<to=1>(attention_mask) m1 = Unsqueeze(m, one) both = Add(masked, m1) p = Softmax(both)
+        o = MatMul(p, v) r = Add(o, h) out = LayerNormalization(r, gain)
+        {head} }}""",
+        table=weight(6000, 64),
+        types=weight(2, 64),
+        **{name: weight(64, 64) for name in ("wq", "wk", "wv")},
+        gain=weight(64),
+        one=ints(1),
+        **weights,
+    )
