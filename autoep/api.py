@@ -136,12 +136,10 @@ def _shapes(shapes: ShapesArgument | None) -> ShapesArgument:
         raise UsageError(f"shapes must be a mapping such as {{'sequence_length': 128}}, got {quoted(shapes)}.")
 
     def plain(size: Any) -> Any:  # NumPy's integers are welcome, but are not JSON
-        return size.tolist() if hasattr(size, "tolist") else size
+        size = size.tolist() if hasattr(size, "tolist") else size
+        return tuple(map(plain, size)) if isinstance(size, list | tuple) else size
 
-    return {
-        name: tuple(map(plain, size)) if isinstance(plain(size), list | tuple) else plain(size)
-        for name, size in (shapes or {}).items()
-    }
+    return {name: plain(size) for name, size in (shapes or {}).items()}
 
 
 def _workers(workers: object) -> int:

@@ -14,6 +14,7 @@ from autoep.rulebook.rule import Effect
 # The ids of reasons that come from the mechanism and not from a rule.
 CPU_BASELINE = "autoep.cpu"
 REQUESTED = "autoep.requested"
+TAIL = "autoep.tail"
 EXCLUDED = "autoep.excluded"
 UNAVAILABLE = "autoep.unavailable"
 NOT_ALLOWED = "autoep.not-allowed"

@@ -18,7 +18,7 @@ RULES_FORMAT = 1
 
 
 class Rules(tuple[Rule, ...]):
-    """The rules in force, sorted by id so that their order in a file cannot matter."""
+    """The rules in force."""
 
 
 def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
@@ -34,8 +34,7 @@ def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
 
 def shipped_rules_for(kinds: Set[str]) -> Rules:
     """The shipped files that target any of these providers. Parsing the rest would slow the first `select`."""
-    rules = [rule for path, targets in _shipped_files().items() if targets & kinds for rule in _shipped(path)]
-    return Rules(sorted(rules, key=lambda rule: rule.id))
+    return Rules(rule for path, targets in _shipped_files().items() if targets & kinds for rule in _shipped(path))
 
 
 @cache

@@ -15,6 +15,7 @@ from autoep.selection.request import Request
 
 def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_digest: WeightsDigest) -> Plan:
     """Rank the chains that this host could use for this model. Any I/O is behind `weights_digest`."""
+    rules = sorted(rules, key=lambda rule: rule.id)  # so that their order in a file cannot matter
     ranking = rank(now, rules, request)
 
     @cache

@@ -15,7 +15,7 @@ _CONFIGURED = {config.ort_name for config in PROVIDERS.values()}
 
 
 def list_reasons(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[Reason, ...]:
-    found = [*_from_caller(ranking, request), *_from_rules(ranking)]
+    found = [*_from_caller(ranking, request), *_from_rules(ranking), *_tails(ranking)]
     for kind, config in PROVIDERS.items():
         if kind != CPU.kind and is_relevant(config, now.host):
             found += _absences(Target(kind), ranking, now, rules, found)
@@ -40,6 +40,13 @@ def _from_rules(ranking: Ranking) -> Iterator[Reason]:
             yield Reason(rule.id, str(rule.target), rule.effect, text, rule.score, rule.basis, rule.refs)
         for rule, cause in member.dropped:
             yield Reason(record.RULE_DROPPED, str(member.target), "adjust", f"The rule {rule.id} is dropped. {cause}")
+
+
+def _tails(ranking: Ranking) -> Iterator[Reason]:
+    for head, *tail, _ in (chain for chain in ranking.chains if len(chain) > 2):
+        for member in tail:
+            if not member.offer:
+                yield Reason(record.TAIL, str(member.target), "adjust", f"It takes what {head.target.label} leaves.")
 
 
 def _absences(

@@ -6,8 +6,9 @@ from itertools import product
 
 from autoep.errors import AutoEPError
 from autoep.facts.model import ModelHints
-from autoep.facts.shapes import Range
+from autoep.facts.shapes import MAX_AXIS_SIZE, Range
 from autoep.facts.workload import Workload
+from autoep.providers.registry import CPU
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.vocabulary import Situation, situation
 from autoep.selection.ranking import Ranking, rank
@@ -21,20 +22,22 @@ _MOST_FLAGS = 6  # past this, a tip is no longer something to paste
 def find_tips(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[str, ...]:
     if request.chain or len(ranking.members) == 1:
         return ()
-    for flags, workload in _trials(now.workload, now.model.hints()):
+    for flags, workload in _trials(now):
         try:
             head = rank(situation(now.model, now.host, workload), rules, request).chains[0][0].target
         except AutoEPError:  # these arguments are ours, so a clash with a user's rules is not the user's mistake
             continue
-        if head != ranking.chains[0][0].target:
-            own_sizes = "" if workload.shapes == now.workload.shapes else " (put in your own sizes)"
-            return (f"{head.label} comes first with{own_sizes}: {' '.join(flags)}",)
+        if head not in (ranking.chains[0][0].target, CPU):
+            change = "this" if workload.shapes == now.workload.shapes else "sizes like these"
+            return (f"{head.label} comes first with {change}: {' '.join(flags)}",)
     return ()
 
 
-def _trials(workload: Workload, hints: ModelHints) -> Iterator[tuple[list[str], Workload]]:
-    """Changes to the arguments, smallest first."""
-    all_shapes = [{}, _example_shapes(hints, ranged=True), _example_shapes(hints, ranged=False)]
+def _trials(now: Situation) -> Iterator[tuple[list[str], Workload]]:
+    """Changes to the arguments, smallest first. Sizes that the caller gave in full are left alone."""
+    workload, all_shapes = now.workload, [Shapes()]
+    if not now.sizes.bounded:
+        all_shapes += [_example_shapes(now.model.hints(), ranged=ranged) for ranged in (True, False)]
     for shapes, cache in product(all_shapes, (False, True) if workload.cache_dir is None else (False,)):
         if len(shapes) <= _MOST_FLAGS and (shapes or cache):
             flags = [_flag(name, sizes) for name, sizes in shapes.items()] + ["--cache-dir DIR"] * cache
@@ -53,7 +56,8 @@ def _example_shapes(hints: ModelHints, *, ranged: bool) -> Shapes:
     if not hints.work or not hints.free_axes:
         return {}
     by_input = {
-        axis.input: [Range(*[max(size, 1)] * 3) for size in hints.work.shapes[axis.input]] for axis in hints.free_axes
+        axis.input: [Range(*[min(max(size, 1), MAX_AXIS_SIZE // 4)] * 3) for size in hints.work.shapes[axis.input]]
+        for axis in hints.free_axes
     }
     for axis in hints.free_axes:
         usual = by_input[axis.input][axis.index].opt

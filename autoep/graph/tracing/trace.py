@@ -14,6 +14,7 @@ _RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
 # What a rule raises when an input is unknown, or when the node is not what its operator's schema says.
 _UNTRACEABLE = (LookupError, ValueError, TypeError, ArithmeticError)
 _LARGEST_SIZE, _MOST_AXES = 2**48, 32
+_MOST_WORK = 2**80  # keeps the sum within what a float, and so JSON, can hold
 _MOST_TRIPS = 100_000  # a larger count stands for "until the condition ends it"
 
 Work = list[tuple[Node, int]]
@@ -54,7 +55,7 @@ class _Tracer:
             self._record(graph, node, [results] if isinstance(results, Value) else results)
             if node.op in layers.WORK:
                 try:
-                    work.append((node, max(layers.WORK[node.op](call, self.values[node.outputs[0]].shape), 0)))
+                    work.append((node, _bounded(layers.WORK[node.op](call, self.values[node.outputs[0]].shape))))
                 except _UNTRACEABLE:
                     self.uncounted += 1
             self.guessed |= call.guessed
@@ -114,7 +115,7 @@ class _Tracer:
             starts = [*given[:carried], *(value and Value(value.shape[1:]) for value in given[carried:])]
         for name, value in zip(body.inputs, starts, strict=False):
             self._bind(name, value and Value(value.shape))
-        work += [(inner, count * trips) for inner, count in self.run(body)]
+        work += [(inner, _bounded(count * trips)) for inner, count in self.run(body)]
         results = [self.values.get(name) for name in body.outputs[node.op == "Loop" :]]
         return [
             value and Value(value.shape if index < carried else (trips, *value.shape))
@@ -126,6 +127,10 @@ class _Tracer:
             self.values.pop(name, None)
         else:
             self.values[name] = value
+
+
+def _bounded(count: int) -> int:
+    return min(max(count, 0), _MOST_WORK)
 
 
 def _sound(value: Value | None) -> Value | None:

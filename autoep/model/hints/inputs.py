@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple
 
 from autoep.facts.shapes import Shape
@@ -45,10 +45,11 @@ def main_tokens(inputs: Iterable[Input]) -> Input | None:
 
 
 def classify_inputs(graph: Graph, flow: Flow) -> list[Input]:
-    return [_classify(Input(name, graph.type_of(name)), flow) for name in graph.inputs]
+    outputs = {name: graph.type_of(name) for name in graph.outputs}
+    return [_classify(Input(name, graph.type_of(name)), flow, outputs) for name in graph.inputs]
 
 
-def _classify(plain: Input, flow: Flow) -> Input:
+def _classify(plain: Input, flow: Flow, outputs: Mapping[str, ValueType]) -> Input:
     reach = flow.downstream(plain.name)
     if plain.type.name in ("int32", "int64"):
         return _tokens(plain, reach, flow) or plain
@@ -58,7 +59,7 @@ def _classify(plain: Input, flow: Flow) -> Input:
         return _tokens(plain, reach, flow) or _signal(plain, reach, flow) or plain  # Keras takes token ids as floats
     if _is_cache(plain, reach, flow):
         return plain._replace(kind="cache")
-    if any(node.op in ops.RECURRENCES and slot >= 5 for node, slot in reach.ends):
+    if _is_state(plain, reach, flow, outputs):
         return plain._replace(kind="state")
     return _signal(plain, reach, flow) or plain
 
@@ -85,6 +86,14 @@ def _is_cache(plain: Input, reach: Reach, flow: Flow) -> bool:
         return any(len(node.outputs) > 1 for node, _ in nearest)
     grown = any(node.op in _GROWS_A_CACHE and len(set(node.inputs)) > 1 for node in reach.passed[:12])
     return grown and bool(nearest) and all(is_attention_product(node, flow) for node, _ in nearest)
+
+
+def _is_state(plain: Input, reach: Reach, flow: Flow, outputs: Mapping[str, ValueType]) -> bool:
+    """The initial state of a recurrent layer, or of a cell that is spelled out: it passes gates and comes back."""
+    if any(node.op in ops.RECURRENCES and slot >= 5 for node, slot in reach.ends):
+        return True
+    twin = min((name for name in reach.names if outputs.get(name) == plain.type), default=None)
+    return twin is not None and {"Sigmoid", "Tanh"} <= {node.op for node in flow.upstream(twin).passed}
 
 
 def is_attention_product(node: Node, flow: Flow) -> bool:

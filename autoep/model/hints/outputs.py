@@ -74,6 +74,8 @@ def _head(name: str, flow: Flow, trace: Trace, *, past_sums: bool = True) -> tup
         sources = [each for each in operands if each and not flow.weight(each)]
         if node.op == "Mul" and len(sources) > 1:  # a quantised layer's scale is computed, but is no second branch
             sources = [each for each in sources if len(trace.shape(each) or ()) > 1]
+        if node.op == "Div" and (above := flow.producers.get(node.input(0))) and above.op == "Exp":
+            return frozenset({*after, "Softmax"}), node  # spelled out
         if node.op == "Add" and len(sources) > 1 and past_sums:  # two sets of scores, added, are still scores
             ends = [_head(each, flow, trace, past_sums=False)[1] for each in sources]
             sources = sources[:1] if all(end and end.op in ops.WEIGHTED for end in ends) else sources

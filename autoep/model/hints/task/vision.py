@@ -44,12 +44,8 @@ def _boxes(clues: Clues) -> Verdict | None:
         return found("object-detection", "it takes an image, and gives rows of four coordinates beside their scores")
     for each in outputs:
         joined = each.last is not None and each.last.op == "Concat"
-        if (
-            joined
-            and len(each.shape) == 3
-            and max(each.shape) >= _FEWEST_ANCHORS
-            and not is_embedding_width(each.width)
-        ):
+        patches = clues.attention and is_embedding_width(each.width)
+        if joined and len(each.shape) == 3 and max(each.shape) >= _FEWEST_ANCHORS and not patches:
             prototypes = any(len(other.shape) == 4 and other.shape[1] == 32 for other in outputs)
             if prototypes:
                 return found("image-segmentation", "it takes an image, and gives boxes with mask prototypes")
