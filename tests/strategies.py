@@ -1,0 +1,103 @@
+"""Hypothesis strategies for hints, hosts, workloads and rule sets."""
+
+from typing import get_args
+
+from hypothesis import strategies as st
+
+from autoep import Host, ModelHints, Range
+from autoep.facts.host import Device, ProviderStatus
+from autoep.facts.model import Architecture, Precision
+from autoep.facts.tasks import MODALITY_OF
+from autoep.facts.workload import Goal, PrecisionLevel
+from autoep.host.lookup import described_names, find_host
+from autoep.providers.registry import PROVIDERS, TARGET_NAMES
+from autoep.rulebook.rule import read_rule
+
+ORT_NAMES = [config.ort_name for config in PROVIDERS.values() if config.kind != "cpu"]
+ACCELERATORS = [name for name in TARGET_NAMES if name != "cpu"]
+
+
+def maybe(*values):
+    return st.sampled_from([None, *values])
+
+
+hints = st.builds(
+    ModelHints,
+    task=maybe("text-embedding", "text-to-speech", "image-classification") | maybe(*MODALITY_OF),
+    architecture=maybe(*get_args(Architecture)),
+    autoregressive=maybe(False, False, True),
+    size_mb=maybe(0.2, 1.0, 90.0, 500.0, 3000.0),
+    precision=maybe("fp32", "fp16") | maybe(*get_args(Precision)),
+    input_shapes=maybe({"x": (1, 3, 224, 224)}, {"ids": ("n", "seq")}, {"a:0": ("n", "seq")}, {"x": (None, "seq")}),
+    fused_operators=maybe((), (), ("com.microsoft:Attention",)),
+)
+
+_DEVICES = [
+    Device("gpu", "nvidia", "T4", 16, "7.5"),
+    Device("gpu", "nvidia", "L4", 24, "8.9"),
+    Device("gpu", "apple", "GPU"),
+    Device("npu", "apple", "Neural Engine"),
+]
+_statuses = st.builds(
+    ProviderStatus,
+    name=st.sampled_from([*ORT_NAMES, "AzureExecutionProvider", "DmlExecutionProvider", "NewExecutionProvider"]),
+    problem=maybe(None, None, "A library does not load."),
+)
+hosts = st.sampled_from(described_names()).map(find_host) | st.builds(
+    Host,
+    os=st.sampled_from(["linux", "macos", "windows"]),
+    arch=st.sampled_from(["x86_64", "arm64"]),
+    cores=maybe(1, 8),
+    ort_package=st.just("onnxruntime"),
+    ort_version=maybe("1.21.0", "1.28.0", "1.32.0"),
+    devices=st.lists(st.sampled_from(_DEVICES), max_size=4).map(tuple),
+    providers=st.lists(_statuses, unique_by=lambda status: status.name).map(tuple),
+)
+
+_CONDITIONS = [
+    {},
+    {},
+    {"model": {"size_mb": {"below": 100}}},
+    {"model": {"modality": "vision"}},
+    {"model": {"static_shapes": True}},
+    {"host": {"ort_version": {"at_least": "1.28"}}},
+    {"workload": {"goal": ["startup", "memory"]}},
+]
+_OPTIONS = {
+    "cuda": [{"use_tf32": True}, {"use_tf32": False}, {"enable_cudnn": False}, {"device_id": 1}],
+    "tensorrt": [{"trt_fp16_enable": True}, {"device_id": 1}, {"trt_profile_min_shapes": "x:1"}],
+    "coreml": [{"model_format": "NeuralNetwork"}, {"model_format": "MLProgram"}],
+}
+
+
+@st.composite
+def user_rules(draw):
+    """Priorities differ, since a tie between two values is an error by design."""
+    rules = []
+    for number in range(draw(st.integers(0, 5))):
+        target, effect = draw(st.sampled_from(ACCELERATORS)), draw(st.sampled_from(["offer", "adjust", "exclude"]))
+        kind = target.split("-")[0]
+        table = {"id": f"mine.{number}", "target": target, "effect": effect, "priority": number}
+        table |= {key: draw(st.sampled_from(_CONDITIONS)) for key in ("when", "unless")}
+        table["fire_on_unknown"] = draw(st.booleans())
+        if effect != "exclude":
+            table["score"] = draw(st.sampled_from([-100, -50, 0, 50, 60, 200]))
+            table["options"] = draw(st.sampled_from([{}, *_OPTIONS[kind]]))
+            table["session"] = draw(st.sampled_from([{}, {"intra_op_num_threads": number + 1}]))
+        if effect == "offer":
+            table["then"] = draw(st.lists(st.sampled_from([k for k in _OPTIONS if k != kind]), unique=True))
+        rules.append(read_rule(table, "mine.toml"))
+    return rules
+
+
+@st.composite
+def workloads(draw, model):
+    axes = sorted({axis for shape in (model.input_shapes or {}).values() for axis in shape if isinstance(axis, str)})
+    size = draw(maybe(8, Range(1, 8, 64)))
+    return {
+        "goal": draw(st.sampled_from(get_args(Goal))),
+        "precision": draw(st.sampled_from(get_args(PrecisionLevel))),
+        "workers": draw(st.sampled_from([1, 3, 20])),
+        "shapes": dict.fromkeys(axes, size) if size else None,
+        "exclude": draw(st.just([]) | st.lists(st.sampled_from([*ACCELERATORS, "directml"]), max_size=2)),
+    }

@@ -1,0 +1,165 @@
+"""What holds for every model, host, workload and rule set. The numbers are those of docs/architecture.md."""
+
+import copy
+import json
+import pickle
+import tempfile
+
+import attrs
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import autoep
+from autoep.facts.versions import version_key
+from autoep.providers.registry import PROVIDERS, find_target, unconfigured_kind
+from autoep.rulebook.loader import Rules
+from tests import strategies
+
+CPU = "CPUExecutionProvider"
+_CACHE = tempfile.TemporaryDirectory()
+SHIPPED = autoep.load_rules()
+
+
+@st.composite
+def calls(draw):
+    model = draw(strategies.hints)
+    kept = SHIPPED if draw(st.booleans()) else [rule for rule in SHIPPED if draw(st.booleans())]
+    return {
+        "model": model,
+        "host": draw(strategies.hosts),
+        "rules": Rules([*kept, *draw(strategies.user_rules())]),
+        "cache_dir": draw(strategies.maybe(_CACHE.name)),
+        **draw(strategies.workloads(model)),
+    }
+
+
+def candidates(call):
+    plan = autoep.select(**call)
+    return [plan, *plan.alternatives]
+
+
+@given(calls())
+def test_1_every_chain_names_a_provider_once_and_ends_with_the_cpu(call):
+    for plan in candidates(call):
+        assert plan.names[-1] == CPU
+        assert len(set(plan.names)) == len(plan)
+        assert "AzureExecutionProvider" not in plan.names
+
+
+@given(calls())
+def test_2_only_usable_providers_with_options_that_this_ort_parses(call):
+    host = call["host"]
+    usable = {CPU, *(status.name for status in host.providers if not status.problem)}
+    gpus = sum(device.vendor == "nvidia" for device in host.devices)
+    for plan in candidates(call):
+        assert set(plan.names) <= usable
+        for entry in plan:
+            assert type(entry) is tuple
+            options = entry[1]
+            assert all(type(key) is type(value) is str for key, value in options.items())
+            assert int(options.get("device_id", 0)) < (gpus or 99)
+            assert sum(key.startswith("trt_profile") for key in options) in (0, 3)
+            if host.ort_version and version_key(host.ort_version) < (1, 28):
+                assert "enable_cudnn" not in options
+            if options.get("MLComputeUnits") == "CPUAndNeuralEngine":
+                assert any(device.kind == "npu" for device in host.devices)
+
+
+@given(calls(), st.randoms())
+def test_3_the_order_of_rules_does_not_matter(call, random):
+    shuffled = Rules(random.sample(call["rules"], len(call["rules"])))
+    assert autoep.select(**call).to_dict() == autoep.select(**call | {"rules": shuffled}).to_dict()
+
+
+@given(calls())
+def test_4_exclusion_beats_score_and_scores_descend(call):
+    plans = [plan.to_dict() for plan in candidates(call)]
+    excluded = [
+        reason["target"]
+        for reason in plans[0]["reasons"]
+        if reason["rule"].startswith(("mine", "apple", "nvidia")) and reason["effect"] == "exclude"
+    ]
+    banned = [target for target in map(find_target, [*call["exclude"], *excluded]) if target]
+    for target in (target for plan in plans for target in plan["targets"]):
+        assert not any(name.covers(find_target(target)) for name in banned)
+    scores = [plan["score"] for plan in plans]
+    assert scores == sorted(scores, reverse=True)
+    assert plans[0]["targets"] == ["cpu"] or scores[0] > 0
+
+
+@given(calls(), st.sampled_from(["cuda", "tensorrt", "coreml"]))
+def test_4_the_callers_provider_beats_exclusion_which_is_still_reported(call, kind):
+    name = PROVIDERS[kind].ort_name
+    call |= {"provider": kind, "exclude": [kind], "precision": "fast"}
+    if any(status.name == name and not status.problem for status in call["host"].providers):
+        plan = autoep.select(**call)
+        assert plan.names == [name, CPU]
+        assert ("autoep.excluded", kind) in [(reason["rule"], reason["target"]) for reason in plan.to_dict()["reasons"]]
+        assert "Despite" in plan.explain()
+    else:
+        with pytest.raises(autoep.AutoEPError, match="cannot use it"):
+            autoep.select(**call)
+
+
+@given(calls())
+def test_5_every_provider_on_the_host_has_a_reason(call):
+    plan = autoep.select(**call)
+    reasons, text = plan.to_dict()["reasons"], plan.explain()
+    for status in call["host"].providers:
+        target = find_target(status.name)
+        kind = target.kind if target else unconfigured_kind(status.name) or status.name
+        assert any(reason["reason"] for reason in reasons if reason["target"].split(".")[0] == kind)
+        assert (target.label if target else status.name.removesuffix("ExecutionProvider")) in text
+
+
+@given(calls())
+def test_6_full_lowers_nothing(call):
+    half = call["model"].precision in ("fp16", "bf16")
+    gpus = [device for device in call["host"].devices if device.vendor == "nvidia"]
+    for plan in candidates(call | {"precision": "full"}):
+        assert plan.to_dict()["lowerings"] == []
+        for name, options in plan:
+            if name == "CUDAExecutionProvider" and not half and options.get("use_tf32") != "0":
+                assert gpus[int(options.get("device_id", 0))].compute_capability == "7.5"
+            if name == "CoreMLExecutionProvider" and not half:
+                assert options["ModelFormat"] == "MLProgram" or options["MLComputeUnits"] == "CPUOnly"
+            assert half or name != "TensorrtExecutionProvider"
+
+
+@given(calls())
+def test_6_native_turns_on_no_optional_lowering_and_nothing_turns_on_graph_capture(call):
+    for plan in candidates(call | {"precision": "native"}):
+        for options in plan.provider_options:
+            assert "enable_cuda_graph" not in options
+            assert call["model"].precision == "fp16" or "trt_fp16_enable" not in options
+
+
+@given(calls())
+def test_7_removing_an_unused_provider_changes_nothing(call):
+    plan, host = autoep.select(**call), call["host"]
+    for unused in (status for status in host.providers if status.name not in plan.names):
+        smaller = attrs.evolve(host, providers=tuple(status for status in host.providers if status != unused))
+        again = autoep.select(**call | {"host": smaller})
+        assert again == plan
+        assert again.to_dict()["session_options"] == plan.to_dict()["session_options"]
+
+
+@given(calls())
+def test_8_a_plan_that_depends_on_pins_says_so_and_is_safe_without_them(call):
+    for plan in candidates(call | {"rules": SHIPPED}):
+        data = plan.to_dict()
+        pinned = "free_dimension_overrides" in data["session_options"]
+        assert data["needs_session_options"] == pinned == ("plan.session_options()" in plan.explain())
+        if pinned:
+            assert plan[0][1]["RequireStaticInputShapes"] == "1"
+
+
+@given(calls())
+def test_a_plan_survives_json_pickle_and_copy_whole(call):
+    plan = autoep.select(**call)
+    through_json = autoep.Plan.from_dict(json.loads(json.dumps(plan.to_dict())))
+    for twin in (through_json, pickle.loads(pickle.dumps(plan)), copy.copy(plan), copy.deepcopy(plan)):
+        assert twin == plan
+        assert twin.to_dict() == plan.to_dict()
+        assert twin.explain(verbose=True) == plan.explain(verbose=True)
