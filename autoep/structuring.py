@@ -70,6 +70,14 @@ def table(data: object) -> Mapping[str, Any]:
     return data
 
 
+def check_format(stated: object, newest: int) -> None:
+    """Each stored format carries a version, so that an old autoep refuses a new file instead of misreading it."""
+    if type(stated) is not int or stated < 1:
+        raise Mistakes([("format", f"expected the number {newest}, got {quoted(stated)}.")])
+    if stated > newest:
+        raise Mistakes([("format", f"this autoep reads up to format {newest}, not {stated}. Upgrade autoep.")])
+
+
 def _scalar(data: Any, kind: type) -> object:
     if kind is float and type(data) is int and abs(data) < 2**1000:
         return float(data)

@@ -229,5 +229,14 @@ def test_the_fingerprint_follows_structure_and_nothing_else(tmp_path):
     assert len({autoep.inspect(model).fingerprint for model in others}) == len(others)
 
 
+def test_weights_in_attributes_stay_out_of_the_fingerprint():
+    def fingerprint(weights):
+        text = f"""(float[1,2] x) => (float[] y) {{
+            c = Constant<value_floats=[{weights}]>() s = Mul(x, c) y = ai.onnx.ml.Scaler<scale=[{weights}]>(s) }}"""
+        return autoep.inspect(parse(text, domain="ai.onnx.ml")).fingerprint
+
+    assert fingerprint("1.0, 2.0") == fingerprint("3.0, 4.0") != fingerprint("1.0")
+
+
 def test_the_fingerprint_never_changes_since_users_store_it():
     assert autoep.inspect(cnn()).fingerprint == "e29ca335289869dd"

@@ -131,6 +131,7 @@ def test_every_mistake_is_reported_at_once(save):
         ("#" * 4_000_001, "over the limit"),
         (b"# caf\xe9", "not UTF-8"),
         ("format = 2", "Upgrade autoep"),
+        ('format = "1"', "expected the number 1"),
         ('[rule]\nid = "a"', "double brackets"),
         ('[[rules]]\nid = "a"', "Did you mean 'rule'"),
         (NO_CUDA * 2, "another rule in this file"),

@@ -7,8 +7,7 @@ import attrs
 
 from autoep.errors import InputError
 from autoep.facts.versions import version_key
-from autoep.structuring import Mistakes, structure, table, unstructure
-from autoep.text import quoted
+from autoep.structuring import check_format, structure, table, unstructure
 
 SNAPSHOT_FORMAT = 1
 
@@ -68,8 +67,7 @@ class Host:
     def from_dict(cls, snapshot: Mapping[str, Any]) -> Self:
         try:
             fields = dict(table(snapshot))
-            if (version := fields.pop("format", SNAPSHOT_FORMAT)) != SNAPSHOT_FORMAT:
-                raise Mistakes([("format", f"this autoep reads format 1, not {quoted(version)}. Upgrade autoep.")])
+            check_format(fields.pop("format", 1), SNAPSHOT_FORMAT)
             host: Self = structure(fields, cls)
         except ValueError as error:
             raise InputError(f"not a valid host snapshot (`autoep host --json` writes one):\n  {error}") from None

@@ -78,14 +78,14 @@ class Flow:
         table = self.weight(node.input(2 if node.op == ops.EMBEDDING else 0))
         return table if table and len(table.dims) == 2 and table.type.name not in ("int64", "int32", "bool") else None
 
-    def downstream(self, start: str, *, through_compute: bool = False) -> Reach:
+    def downstream(self, start: str, *, most_steps: int = _MOST_STEPS, through_compute: bool = False) -> Reach:
         """Follows values only: a tensor that is merely measured goes no further."""
         reach = Reach([], [], {start})
         pending, steps = deque([start]), 0
         while pending:
             name = pending.popleft()
             for node in self.readers(name):
-                if (steps := steps + 1) > _MOST_STEPS * (50 if through_compute else 1):
+                if (steps := steps + 1) > most_steps:
                     return reach
                 if node.op in ops.MEASURES:
                     continue

@@ -12,8 +12,7 @@ from autoep.facts.shapes import Range
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Goal, PrecisionLevel, Workload
 from autoep.plan.record import Candidate, Decision, Reason
-from autoep.structuring import structure, table, unstructure
-from autoep.text import quoted
+from autoep.structuring import check_format, structure, table, unstructure
 
 PLAN_FORMAT = 1
 
@@ -42,8 +41,7 @@ def _write_candidate(candidate: Candidate) -> dict[str, Any]:
 def read_decision(data: Mapping[str, Any]) -> Decision:
     """The saved plan comes first among the candidates."""
     try:
-        if table(data)["format"] != PLAN_FORMAT:
-            raise ValueError(f"format: this autoep reads format 1, not {quoted(data['format'])}. Upgrade autoep.")
+        check_format(table(data)["format"], PLAN_FORMAT)
         chosen = structure({name: data[name] for name in attrs.fields_dict(Candidate)}, Candidate)
         tips = structure(data["tips"], tuple[str, ...])
         return Decision(

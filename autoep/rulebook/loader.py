@@ -11,7 +11,7 @@ from typing import Any
 from autoep.errors import InputError, UsageError
 from autoep.files import StrPath, read_text, shipped_rules
 from autoep.rulebook.rule import Rule, read_rule
-from autoep.structuring import Mistakes
+from autoep.structuring import Mistakes, check_format
 from autoep.text import printable, quoted, unknown
 
 RULES_FORMAT = 1
@@ -58,8 +58,10 @@ def _read_file(path: StrPath, earlier: Mapping[str, Rule | None], source: str | 
     except (ValueError, RecursionError) as error:
         cause = "it nests too deeply" if isinstance(error, RecursionError) else printable(error)
         raise InputError(f"{shown} is not valid TOML: {cause}. Mend that place, or check the path.") from None
-    if (version := document.get("format", RULES_FORMAT)) != RULES_FORMAT:
-        raise InputError(f"{shown} states format {quoted(version)}, and this autoep reads format 1. Upgrade autoep.")
+    try:
+        check_format(document.get("format", 1), RULES_FORMAT)
+    except Mistakes as error:
+        raise InputError(f"{shown}: {error}") from None
 
     mistakes = [unknown("key", key, ("format", "rule")) for key in document if key not in ("format", "rule")]
     tables = document.get("rule", [])

@@ -9,6 +9,7 @@ from autoep.model.hints.weights import weight_count
 
 # A detector with one attention block in its neck is still a CNN; a transformer behind a CNN backbone is not.
 _TRANSFORMER_DENSE_SHARE = 1 / 3
+_NEARBY = 24  # casts, masks and dropout stand between a softmax and its product
 
 
 def count_attention(flow: Flow) -> int:
@@ -17,7 +18,7 @@ def count_attention(flow: Flow) -> int:
 
 
 def _mixes(softmax: Node, flow: Flow) -> bool:
-    nearest = flow.downstream(softmax.outputs[0]).ends[:1] if softmax.outputs else []
+    nearest = flow.downstream(softmax.outputs[0], most_steps=_NEARBY).ends[:1] if softmax.outputs else []
     return any(is_attention_product(node, flow) for node, _ in nearest)
 
 

@@ -11,6 +11,7 @@ from autoep.text import quoted
 
 _CHOOSERS = {"ArgMax", "TopK", "Multinomial"}
 _COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_LARGEST_BODY = 20_000
 _MOST_TRIED = 64  # of loops, carried values and comparisons: each costs a walk
 
 
@@ -48,7 +49,7 @@ def _feeds_its_choice_back(loop: Node, flow: Flow) -> bool:
     for start, end in carried[:_MOST_TRIED]:
         chooser = next((node for node in flow.upstream(end).passed if node.op in _CHOOSERS), None)
         if chooser:
-            reach = flow.downstream(start, through_compute=True)
+            reach = flow.downstream(start, most_steps=_LARGEST_BODY, through_compute=True)
             if reach.ends and chooser.input(0) in reach.names:
                 return True
     return False

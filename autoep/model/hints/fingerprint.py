@@ -5,7 +5,9 @@ Users store fingerprints in rule files, so what goes into one must never change.
 
 from collections.abc import Iterator
 
-from autoep.graph.types import Graph, LongList, Tensor
+from autoep.graph.operators import ML
+from autoep.graph.types import Graph, LongList, Node, Tensor, constant_of
+from autoep.model.hints.weights import count_floats
 
 
 def fingerprint(graph: Graph) -> str:
@@ -30,13 +32,22 @@ def _parts(graph: Graph, numbers: dict[str, int]) -> Iterator[object]:
         kind = graph.type_of(name)
         yield number(name), kind.name, kind.shape and [axis if isinstance(axis, int) else None for axis in kind.shape]
     for node in graph.nodes:
-        attributes = sorted(node.attributes.items(), key=lambda item: item[0])
         yield node.op, [*map(number, node.inputs)], [*map(number, node.outputs)]
-        for name, value in attributes:
+        for name, value in _attributes(node):
             yield name, _plain(value)
             if isinstance(value, Graph):
                 yield from _parts(value, numbers)
     yield [*map(number, graph.outputs)]
+
+
+def _attributes(node: Node) -> list[tuple[str, object]]:
+    """Constants and classical models keep their weights in attributes, where only the size counts."""
+    if node.op == "Constant":
+        return [("value", constant_of(node))]
+    found = sorted(node.attributes.items(), key=lambda item: item[0])
+    if not node.op.startswith(ML):
+        return found
+    return [(name, LongList(count_floats(value)) if type(value) is tuple else value) for name, value in found]
 
 
 def _plain(value: object) -> object:

@@ -23,7 +23,7 @@ def count_parameters(graph: Graph) -> int:
             if node.op == "Constant" and node.outputs and (value := constant_of(node)):
                 tensors[node.outputs[0]] = value
             elif node.op in ops.ESTIMATORS:
-                total += sum(map(_floats, node.attributes.values()))
+                total += sum(map(count_floats, node.attributes.values()))
         for node in each.nodes:
             if node.op in ops.PACKED_PRODUCTS and node.input(1) in tensors:  # several weights share a byte
                 total += max(node.integer("K", 0) * node.integer("N", 0), 0)
@@ -33,7 +33,7 @@ def count_parameters(graph: Graph) -> int:
     return total
 
 
-def _floats(attribute: object) -> int:
+def count_floats(attribute: object) -> int:
     if isinstance(attribute, LongList):
         return attribute.floats
     if isinstance(attribute, Tensor):
