@@ -4,6 +4,8 @@ A manifest's `torch` table holds:
 
     library, model   where the module comes from: timm, torchvision or transformers
     head, options    the transformers class that loads it; keyword arguments for the loader
+    untrained        true for random weights; with transformers, `model` is then a model type and `options` its config
+    part             the submodule of a transformers model to export, if not the whole
     example          the shape of each positional input while tracing
     dynamo           true for the dynamo exporter, false for the TorchScript one
     inputs, outputs  tensor names; without them the exporter makes up its own
@@ -32,21 +34,30 @@ def _first_output(model: Any) -> Any:
     return Wrapper()
 
 
+def _transformers(source: Spec) -> Any:
+    import transformers
+
+    head, name, options = getattr(transformers, source["head"]), source["model"], source.get("options", {})
+    if source.get("untrained"):
+        model = head(transformers.AutoConfig.for_model(name, **options))
+    else:
+        model = head.from_pretrained(name, **options)
+    return _first_output(model.get_submodule(source.get("part", "")))
+
+
 def _load(source: Spec) -> Any:
     library, name, options = source["library"], source["model"], source.get("options", {})
     if library == "timm":
         import timm
 
-        return timm.create_model(name, pretrained=True, **options)
+        return timm.create_model(name, pretrained=not source.get("untrained"), **options)
     if library == "torchvision":
         import torchvision
 
         # Untrained, because torchvision's weights are not on the hub that the other models come from.
         return torchvision.models.get_model(name, weights=None, weights_backbone=None, **options)
     if library == "transformers":
-        import transformers
-
-        return _first_output(getattr(transformers, source["head"]).from_pretrained(name, **options))
+        return _transformers(source)
     raise ValueError(f"unknown library {library!r}")
 
 
@@ -64,9 +75,9 @@ def from_torch(source: Spec, target: Path) -> None:
 
     torch.manual_seed(0)
     module = _load(source).eval()
-    if source["library"] == "torchvision":
+    if source["library"] == "torchvision" or source.get("untrained"):
         _untie(module)
-    tokens = source["library"] == "transformers"
+    tokens = source["library"] == "transformers" and module.model.main_input_name == "input_ids"
     example = tuple(
         torch.ones(shape, dtype=torch.int64) if tokens else torch.rand(shape) for shape in source["example"]
     )

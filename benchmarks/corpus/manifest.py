@@ -13,8 +13,6 @@ from numpy.typing import NDArray
 Spec = dict[str, Any]
 
 MODELS = Path(__file__).with_name("models.toml")
-UNSEEN = Path(__file__).with_name("unseen.toml")
-UNSEEN_2 = Path(__file__).with_name("unseen-2.toml")
 
 # NumPy reads "float" as 64 bits, where ONNX means 32.
 _DTYPES = {"float": "float32", "double": "float64", "string": "object"}

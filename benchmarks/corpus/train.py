@@ -1,5 +1,6 @@
 """Fit classical models on the data sets that scikit-learn ships, and convert them."""
 
+import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,31 @@ def _xgboost() -> Any:
     x, y = load_diabetes(return_X_y=True)
     model = XGBRegressor(random_state=0).fit(x, y)
     return convert_xgboost(model, initial_types=[("float_input", FloatTensorType([None, x.shape[1]]))])
+
+
+def _catboost() -> Any:
+    import onnx
+    from catboost import CatBoostClassifier
+    from sklearn.datasets import load_wine
+
+    model = CatBoostClassifier(iterations=200, random_seed=0, verbose=False, allow_writing_files=False)
+    model.fit(*load_wine(return_X_y=True))
+    # CatBoost exports only to a file.
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder) / "model.onnx")
+        model.save_model(path, format="onnx")
+        return onnx.load(path)
+
+
+def _isolation_forest() -> Any:
+    from skl2onnx import to_onnx
+    from sklearn.datasets import load_breast_cancer
+    from sklearn.ensemble import IsolationForest
+
+    x, _ = load_breast_cancer(return_X_y=True)
+    model = IsolationForest(random_state=0).fit(x)
+    # skl2onnx refuses this model unless ai.onnx.ml is held at 3.
+    return to_onnx(model, x[:1].astype("float32"), target_opset={"": 17, "ai.onnx.ml": 3})
 
 
 def _column_pipeline() -> Any:
@@ -83,6 +109,8 @@ _RECIPES: dict[str, Callable[[], Any]] = {
     "random-forest": _random_forest,
     "lightgbm": _lightgbm,
     "xgboost": _xgboost,
+    "catboost": _catboost,
+    "isolation-forest": _isolation_forest,
     "column-pipeline": _column_pipeline,
     "mlp": _mlp,
     "tfidf": _tfidf,
