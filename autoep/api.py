@@ -83,7 +83,7 @@ def select(
             from_environment=environment,
         )
         machine = find_host(host)
-        request = read_request(chosen["provider"], chosen["exclude"] or (), machine)
+        request = read_request(chosen["provider"], chosen["exclude"], machine)
         table = _rules(chosen["rules"], machine)
     except (ValueError, FileNotFoundError) as error:
         if environment:  # the cause may be a variable that the caller has forgotten
@@ -119,9 +119,7 @@ def _prepare_cache(cache_dir: str | None, source: ModelSource | None) -> Weights
 def _from_variable(argument: str, text: str) -> object:
     if argument == "workers":
         return int(text) if text.isdecimal() and len(text) < 10 else text
-    if argument == "cache_dir":
-        return text
-    return [item.strip() for item in text.split(os.pathsep if argument == "rules" else ",") if item.strip()]
+    return [path.strip() for path in text.split(os.pathsep) if path.strip()] if argument == "rules" else text
 
 
 def _argument(name: str, value: object, kind: object) -> Any:
@@ -143,11 +141,10 @@ def _shapes(shapes: ShapesArgument | None) -> ShapesArgument:
 
 
 def _workers(workers: object) -> int:
-    if workers is None:
-        return 1
-    if type(workers) is not int or workers < 1:
-        raise UsageError(f"workers: expected a whole number, 1 or more; got {quoted(workers)}.")
-    return workers
+    count: int = 1 if workers is None else _argument("workers", workers, int)
+    if count < 1:
+        raise UsageError(f"workers: expected 1 or more, got {count}.")
+    return count
 
 
 def _cache_dir(cache_dir: object) -> str | None:

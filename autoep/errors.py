@@ -9,6 +9,10 @@ class UsageError(AutoEPError, ValueError):
     """An argument has a value that autoep does not take."""
 
 
+class UnknownOptionError(UsageError, TypeError):
+    """A config was given a keyword that it does not have."""
+
+
 class InputError(AutoEPError, ValueError):
     """A model, rule file or host cannot be used."""
 

@@ -79,6 +79,8 @@ def check_format(stated: object, newest: int) -> None:
 
 
 def _scalar(data: Any, kind: type) -> object:
+    if type(data).__module__ == "numpy" and data.ndim == 0:
+        data = data.item()
     if kind is float and type(data) is int and abs(data) < 2**1000:
         return float(data)
     if type(data) is not kind or (isinstance(data, float) and not math.isfinite(data)):

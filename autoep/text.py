@@ -47,4 +47,4 @@ def magnitude(count: float) -> str:
 
 def megabytes(size_mb: float) -> str:
     scaled = magnitude(size_mb * 1e6)
-    return f"{scaled}B" if " " in scaled else f"{scaled} bytes"
+    return f"{scaled}B" if " " in scaled else f"{scaled} B"

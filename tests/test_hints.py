@@ -78,6 +78,9 @@ TASKS = {
     "audio-embedding": [hearing("m = ReduceMean<keepdims=0>(f, one) y = MatMul(m, w)", w=weight(32, 192))],
     "audio-to-audio": [hearing("y = ConvTranspose<strides=[160]>(r, stem)")],
     None: [
+        parse("(float[1,300] input_features) => (float[1,2] y) { y = MatMul(input_features, w) }", w=weight(300, 2)),
+        parse("(int64[b] user) => (float[b,128] y) { y = Gather(w, user) }", w=weight(9000, 128)),
+        parse("(float[b,1,5000] x) => (float[] y) { y = Conv(x, w) }", w=weight(8, 1, 15)),
         parse("(float[1,256] x) => (float[1,10] y) { y = MatMul(x, w) }", w=weight(256, 10)),
         parse("(int64[b,1] x) => (float[b,1,8] y) { y = Gather(w, x) }", w=weight(40, 8)),
         parse("(float[1,1,76,32] x) => (float[] y) { y = Conv(x, w) }", w=weight(96, 1, 76, 32)),
@@ -100,6 +103,7 @@ def test_the_task_comes_from_structure(task, model):
         (cnn(), {"author": "Ultralytics", "task": "pose"}, "pose-estimation"),
         (cnn(), {"task": "feature-extraction"}, "image-classification"),
         (cnn(), {"model_type": "segformer"}, "image-classification"),
+        (encoder(), {"task": "classify"}, "text-embedding"),
         (encoder(), {"model_type": "vits"}, "text-to-speech"),
         (hearing("y = Identity(f)"), {"model_type": "zipformer2"}, "speech-recognition"),
     ],
@@ -122,6 +126,42 @@ def test_embedded_metadata(model, metadata, task):
 )
 def test_a_decoder_with_no_cache_is_known_by_its_mask(mask, weights, causal):
     assert autoep.inspect(encoder(mask=mask, **weights, **VOCABULARY_HEAD)).autoregressive is causal
+
+
+@pytest.mark.parametrize(
+    "head",
+    ["z = MatMul(out, words) y = Tanh(z)", "z = MatMul(out, words) i = ArgMax<axis=-1>(z) y = Cast<to=1>(i)"],
+    ids=["capped", "chosen"],
+)
+def test_a_decoder_is_known_whatever_follows_its_scores(head):
+    mask = "cut = Equal(keep, nought) masked = Where(cut, nought, s)"
+    stored = {"keep": np.tri(128, dtype=np.float32), "nought": np.array(0, np.float32), "words": weight(64, 6000)}
+    assert autoep.inspect(encoder(mask=mask, head=head, result="?,?,?", **stored)).task == "text-generation"
+
+
+@pytest.mark.parametrize(("name", "answer", "task"), [("causal_mask", True, "text-generation"), ("m2", None, None)])
+def test_a_mask_that_the_caller_supplies_leaves_the_answer_open(name, answer, task):
+    model = encoder("1,16", mask=f"masked = Add(s, {name})", **VOCABULARY_HEAD)
+    model.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 16, 16]))
+    hints = autoep.inspect(model)
+    assert (hints.autoregressive, hints.task) == (answer, task)
+
+
+def test_a_cache_of_fixed_size_is_a_cache():
+    text = """(int64[1,1] a, bool[1,9,1] b, float[1,9,8] c) => (float[1,1,8] y, float[1,9,8] z) {
+        e = Gather(table, a) z = Where(b, e, c) k = Transpose<perm=[0,2,1]>(z) s = MatMul(e, k) p = Softmax(s)
+        y = MatMul(p, z) }"""
+    assert autoep.inspect(parse(text, table=weight(99, 8))).autoregressive is True
+
+
+def test_a_suggestive_name_does_not_outweigh_a_shape():
+    for model, name, task in [
+        (TASKS["text-classification"][0], "hate_speech", "text-classification"),
+        (cnn(), "mask_prob", "image-classification"),
+    ]:
+        renamed = onnx.ModelProto.FromString(model.SerializeToString())
+        renamed.graph.output[0].name = renamed.graph.node[-1].output[0] = name
+        assert autoep.inspect(renamed).task == task
 
 
 def test_a_causal_encoder_that_scores_no_tokens_is_not_autoregressive():

@@ -35,6 +35,9 @@ def test_a_task_in_a_common_spelling_implies_its_modality(spelling, task, modali
         (["batch", 4], ("batch", 4), False),
         ("[1, -1, 80]", (1, None, 80), False),
         ("1x3x8x8", (1, 3, 8, 8), True),
+        ("1 X 3 X 8", (1, 3, 8), True),
+        ("Nx3xH", ("N", 3, "H"), False),
+        ("max_len, 4", ("max_len", 4), False),
     ],
 )
 def test_metadata_shapes(shape, expected, static):

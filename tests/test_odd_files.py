@@ -61,6 +61,7 @@ def tar_archive():
         (b"\x89HDF\r\n\x1a\n" + bytes(20), "HDF5"),
         (tar_archive(), "tar archive"),
         (bytes(5000), "zeros"),
+        (b"\x08" * 999, "not an ONNX model"),  # a careless signature pattern backtracks for ever on this
         (bytes(range(255, 0, -1)), "not an ONNX model"),
         (b"\x14\0\0\0ORTM\0\0", "cut off"),
     ],

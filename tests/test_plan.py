@@ -95,3 +95,37 @@ def test_the_explanation_is_verdict_first_one_screen_and_ends_with_a_line_to_pas
     assert len(middle) <= 28
     assert max(map(len, middle)) <= 100
     assert ast.literal_eval(last.removeprefix("providers=")) == plan
+
+
+def test_a_list_edited_with_bare_names_still_explains_itself():
+    plan = autoep.select(cnn(), host="apple-m2")
+    plan[0] = "CUDAExecutionProvider"
+    assert pickle.loads(pickle.dumps(plan)).names == ["CUDAExecutionProvider", "CPUExecutionProvider"]
+    assert plan.explain().startswith("Use  CUDA → CPU")
+    with pytest.raises(autoep.AutoEPError, match="SessionOptions"):
+        plan.session_options({})
+
+
+@pytest.mark.parametrize(
+    ("model", "arguments", "why"),
+    [
+        (cnn(), {"host": "linux-tensorrt", "exclude": "cuda,trt"}, "Not CUDA. The caller excluded it."),
+        (cnn(), {"host": "apple-m2", "goal": "startup"}, "Not Core ML. Without a cache folder"),
+        (encoder(), {"host": "apple-m2", "goal": "startup"}, "Not Core ML. With free axes"),
+    ],
+    ids=["excluded", "outscored", "ruled out"],
+)
+def test_the_reason_for_the_cpu_is_the_one_that_decided(model, arguments, why):
+    assert autoep.select(model, **arguments).explain().split("\n")[1].removeprefix("  Why").strip().startswith(why)
+
+
+def test_a_rule_whose_option_was_overridden_is_not_given_as_a_reason():
+    config = autoep.providers.CoreMl(model_format="MLProgram", compute_units="CPUAndNeuralEngine")
+    text = autoep.select(cnn(), host="apple-m2", provider=config).explain()
+    assert "apple.ane-format" not in text
+    assert "never reaches the Neural Engine" in text
+
+
+def test_sizes_that_cannot_be_pinned_are_pointed_out():
+    plan = autoep.select(cnn("?,3,?,?"), host="apple-m2", shapes={"x": [1, 3, 64, 64]})
+    assert "cannot be pinned" in plan.explain()

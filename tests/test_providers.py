@@ -127,3 +127,8 @@ def test_session_config_fills_real_session_options():
     assert config.to_ort(base) is base
     assert (base.intra_op_num_threads, base.inter_op_num_threads) == (7, 3)
     assert [base.get_session_config_entry(key) for key in ("a.b", "c.d")] == ["0", "1"]
+
+
+def test_an_unknown_keyword_lists_the_real_ones():
+    with pytest.raises(autoep.AutoEPError, match="Did you mean 'device_id'"):
+        Cuda(devcie_id=0)

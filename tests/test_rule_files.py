@@ -82,6 +82,8 @@ def test_a_rule_that_breaks_precision_is_dropped_with_a_reason(plan_with):
     plan = plan_with(adjust("mine.tf32", "options.use_tf32 = true"), precision="full")
     assert plan[0] == ("CUDAExecutionProvider", {"use_tf32": "0"})
     assert "mine.tf32 is dropped" in plan.explain()
+    loser = plan_with(adjust("mine.fp16", "options.trt_fp16_enable = true", "trt"), cnn(), host="linux-tensorrt")
+    assert "mine.fp16 is dropped" in loser.explain()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

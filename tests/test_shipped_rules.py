@@ -46,6 +46,8 @@ def rule_ids(plan):
         (ModelHints.from_metadata({"task": "sentence-embedding", "input_shape": [1, -1]}), "apple.dynamic-shapes"),
         (encoder(), "apple.dynamic-shapes"),
         (ModelHints(task="object-detection", precision="qdq"), "apple.quantized"),
+        (ModelHints(task="text-generation", static_shapes=True, size_mb=300), "apple.autoregressive"),
+        (ModelHints(modality="vision", precision="fp64"), "apple.number-type"),
         (ModelHints(), "apple.nothing-known"),
         (ModelHints(static_shapes=True, size_mb=501), "autoep.not-offered"),
     ],
@@ -221,6 +223,9 @@ def test_cpu_auto_and_chains():
     assert chain("cpu") == chain(["CPUExecutionProvider"]) == [CPU]
     assert chain("Auto") == [CUDA, CPU]
     assert chain(["tensorrt", "cuda", "cpu"]) == [TENSORRT, CUDA, CPU]
+    assert chain("tensorrt, cuda") == [TENSORRT, CUDA, CPU]
+    pairs = [(TENSORRT[0], {"device_id": "0", "trt_fp16_enable": "True"}), (CUDA[0], {"device_id": "0"}), CPU]
+    assert chain(pairs) == pairs
     on_device = {"device_id": "0"}
     assert chain([TensorRt(device_id=0), "cuda"]) == [(TENSORRT[0], on_device), (CUDA[0], on_device), CPU]
 

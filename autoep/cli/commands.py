@@ -28,6 +28,10 @@ class _Commands(click.Group):
         except AutoEPError as error:
             click.echo("Error: " + "\n".join(map(printable, str(error).split("\n"))), err=True)
             ctx.exit(2 if isinstance(error, UsageError) else 1)
+        except BrokenPipeError:  # click ends quietly on this
+            raise
+        except OSError as error:
+            raise click.ClickException(f"cannot write the result: {error.strerror}.") from None
 
 
 _json = click.option("--json", "as_json", is_flag=True, help="Write JSON instead of text.")
@@ -187,4 +191,4 @@ def example(file: str) -> None:
         path.write_bytes(data)
     except OSError as error:
         raise InputError(f"cannot write {printable(file)}: {error.strerror}. Give another path.") from None
-    click.echo(f"Wrote {printable(file)}", err=True)
+    click.echo(f"The example is in {printable(file)}", err=True)

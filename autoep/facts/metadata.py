@@ -36,7 +36,7 @@ def _size(value: object) -> object:
 
 def _shape(value: Any) -> Shape | None:
     if isinstance(value, str):
-        words = re.findall(r"[^\s,\[\]()'\"]+", re.sub(r"(?<=\d)x(?=-?\d)", ",", value))
+        words = re.findall(r"[^\s,\[\]()'\"]+", re.sub(r"\s*[xX\u00d7]\s*(?=-?\d)|(?<=\d)\s*[xX\u00d7]", ",", value))
         value = [int(word) if re.fullmatch(r"-?\d{1,18}", word) else word for word in words]
     try:
         shape = normal_shape(value)

@@ -105,6 +105,8 @@ class ModelHints:
         settled = {field.name: _checked(field, getattr(self, field.name)) for field in attrs.fields(ModelHints)}
         if self.modality is None and self.task is not None:
             settled["modality"] = MODALITY_OF[self.task]
+        if self.autoregressive is None and self.task == "text-generation":
+            settled["autoregressive"] = True
         if self.static_shapes is None and self.input_shapes is not None:
             settled["static_shapes"] = is_static(self.input_shapes)
         for name, value in settled.items():

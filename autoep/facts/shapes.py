@@ -53,6 +53,8 @@ def normal_shape(shape: Any) -> Shape | None:
     """One spelling for free axes: -1 and "" become None."""
     if shape is None:
         return None
+    if isinstance(shape, list | tuple):
+        shape = [axis.item() if type(axis).__module__ == "numpy" and axis.ndim == 0 else axis for axis in shape]
     if not isinstance(shape, list | tuple) or any(type(axis) not in (int, str, type(None)) for axis in shape):
         raise ValueError(
             f"expected a list of sizes and axis names such as ['batch', 3, 224, 224], got {quoted(shape)}."
@@ -80,6 +82,8 @@ def resolve_sizes(
     """Match `given` to the model's inputs. A name that the model lacks is an error."""
     if shapes is None:  # hand-built hints: whole inputs are all that there is to go on
         shapes = {name: None for name, size in given.items() if isinstance(size, list | tuple)}
+        if len(shapes) < len(given):
+            raise UsageError("shapes: these hints have no axes to name. Give them input_shapes, or give whole inputs.")
     by_axis, by_input = _sort_given(given, shapes)
     by_name = _sizes_by_name(by_axis, by_input, shapes)
     agreed = {name: next(iter(sizes)) for name, sizes in by_name.items() if len(sizes) == 1}

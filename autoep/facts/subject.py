@@ -43,4 +43,5 @@ def _checked(corrections: Mapping[str, Any]) -> dict[str, Any]:
         if name not in CORRECTABLE:
             raise UsageError(unknown("hint", name, CORRECTABLE))
     hints = ModelHints(**corrections)
-    return {name: getattr(hints, name) for name in [*corrections, *(["modality"] if hints.task else [])]}
+    implied = [name for name in CORRECTABLE if getattr(hints, name) is not None]
+    return {name: getattr(hints, name) for name in [*corrections, *implied]}

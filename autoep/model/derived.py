@@ -100,7 +100,7 @@ class Derived:
         return self._architecture[0]
 
     @property
-    def autoregressive(self) -> bool:
+    def autoregressive(self) -> bool | None:
         return self._autoregression[0]
 
     @property
@@ -174,7 +174,7 @@ class Derived:
         return find_precision(self._graph, self._flow)
 
     @cached_property
-    def _autoregression(self) -> tuple[bool, str]:
+    def _autoregression(self) -> tuple[bool | None, str]:
         return find_autoregression(self._flow, self._inputs, lambda: self._outputs)
 
     @cached_property

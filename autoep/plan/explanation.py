@@ -7,7 +7,7 @@ from functools import partial
 import attrs
 
 from autoep.plan.layout import Line, line, row
-from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, Candidate, Decision, Reason
+from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, Candidate, Decision, Reason
 from autoep.plan.summary import host_summary, inputs_summary, model_summary
 from autoep.providers.options import set_fields
 from autoep.providers.registry import UNCONFIGURED, find_target
@@ -59,22 +59,28 @@ def _reason_row(label: str, reason: Reason, column: int = 14) -> list[Line]:
 
 
 def _why(decision: Decision, chosen: Candidate) -> Reason | None:
-    offers = [reason for reason in _about(decision, chosen.targets[0]) if reason.effect == "offer"]
+    offers = [
+        reason for target in chosen.targets[:1] for reason in _about(decision, target) if reason.effect == "offer"
+    ]
     why = min(offers, key=lambda reason: (reason.rule != REQUESTED, -reason.score), default=None)
-    if why and why.rule == CPU_BASELINE:  # the telling reason is the rule that keeps the others away
-        from_rules = [reason for reason in decision.reasons if not reason.rule.startswith("autoep.")]
-        against = [reason for reason in from_rules if reason.effect == "exclude" or reason.score < 0]
-        return min(against, key=lambda reason: (reason.effect != "exclude", reason.score), default=why)
-    return why
+    if why is None or why.rule != CPU_BASELINE or any(each.score > 0 for each in decision.candidates):
+        return why
+    # For the CPU, the telling reason is what sank the best of the others, or else what kept them out.
+    runner_up = [reason for each in decision.candidates[1:2] for reason in _about(decision, each.targets[0])]
+    sunk = sorted((reason for reason in runner_up if reason.score < 0), key=lambda reason: reason.score)
+    kept_out = [reason for reason in decision.reasons if reason.effect == "exclude" and reason.rule != NOT_OFFERED]
+    return next(iter([*sunk, *kept_out]), why)
 
 
 def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[Line]:
     asked = why is not None and why.rule == REQUESTED
     source = "as you asked" if asked else "from rules, not measured here"
     lines = [line(("strong", "Use  "), ("verdict", _chain(chosen)), ("faint", f"   ({source})"))]
-    lines += _reason_row("  Why", why) if why and not asked else []
+    if why and not asked:
+        against = f"Not {_label(why.target)}. " if why.effect != "offer" else ""
+        lines += _reason_row("  Why", attrs.evolve(why, reason=against + why.reason))
     for reason in dict.fromkeys(reason for target in chosen.targets for reason in _about(decision, target)):
-        if reason.effect != "offer":
+        if reason.effect != "offer" and (reason.rule in chosen.rules or reason.rule.startswith("autoep.")):
             lines += _reason_row("  Despite" if reason.effect == "exclude" or reason.score < 0 else "  Also", reason)
     if chosen.lowerings:
         lowerings = "; ".join(chosen.lowerings)
@@ -113,20 +119,20 @@ def _not_used(decision: Decision, chosen: Candidate, others: list[Candidate], wh
 
 
 def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason]]:
-    for rank, candidate in enumerate(others, 2):
+    for candidate in others:
         head = candidate.targets[0]
-        place = f"Choice {rank}, with a score of {candidate.score}."
-        against = [reason for reason in _about(decision, head) if reason.score < 0]
-        reason = min(against, key=lambda reason: reason.score, default=Reason(NOT_OFFERED, head, "adjust", ""))
         label = _label(head) + (" alone" if head in chosen.targets[1:] else "")
-        yield label, attrs.evolve(reason, reason=f"{place} {reason.reason}".strip())
+        place = f"An alternative: it scores {candidate.score}, against {chosen.score}."
+        yield label, Reason(NOT_OFFERED, head, "adjust", place)
+        if head not in chosen.targets:
+            yield from ((label, each) for each in _about(decision, head) if each.score < 0 or each.rule == RULE_DROPPED)
 
 
 def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     placed = {target for candidate in candidates for target in candidate.targets}
     placed |= {target.split(".")[0] for target in placed}
     for reason in sorted(decision.reasons, key=lambda reason: (find_target(reason.target) is None, reason.target)):
-        if reason.effect == "exclude" and reason.target not in placed:
+        if (reason.effect == "exclude" or reason.rule == RULE_DROPPED) and reason.target not in placed:
             yield _label(reason.target), reason
 
 

@@ -37,12 +37,12 @@ class Plan(list[Entry]):
     @property
     def names(self) -> list[str]:
         """The provider names alone, for libraries that take no options."""
-        return [name for name, _ in self]
+        return [name for name, _ in self._pairs()]
 
     @property
     def provider_options(self) -> list[dict[str, str]]:
         """The options alone, in the order of `names`."""
-        return [dict(options) for _, options in self]
+        return [dict(options) for _, options in self._pairs()]
 
     @property
     def threads(self) -> int | None:
@@ -81,6 +81,10 @@ class Plan(list[Entry]):
     def __reduce__(self) -> tuple[Any, ...]:
         return (Plan, (list(self),)) if self._decision is None else (Plan.from_dict, (self.to_dict(),))
 
+    def _pairs(self) -> list[Entry]:
+        """ORT takes bare names in the list too, so callers add them."""
+        return [(entry, {}) if isinstance(entry, str) else entry for entry in self]
+
     def _lines(self, verbose: bool) -> list["Line"]:
         from autoep.plan.explanation import explanation
 
@@ -96,5 +100,7 @@ class Plan(list[Entry]):
         chosen = others.pop(self._rank)
         # Callers and libraries may edit the list in place; what it holds now is the truth.
         kinds = {step.name: step.provider for step in chosen.providers}
-        steps = tuple(Step(kinds.get(name, name), name, options) for name, options in self)
-        return self._decision, attrs.evolve(chosen, providers=steps), others
+        steps = tuple(Step(kinds.get(name, name), name, options) for name, options in self._pairs())
+        targets = dict(zip(kinds, chosen.targets, strict=False))
+        edited = attrs.evolve(chosen, providers=steps, targets=tuple(targets.get(name, name) for name in self.names))
+        return self._decision, edited, others

@@ -50,6 +50,7 @@ class Candidate:
     session_options: SessionConfig
     targets: tuple[str, ...]
     score: int
+    rules: tuple[str, ...]  # the ids of those that shaped it
     lowerings: tuple[str, ...]
     notes: tuple[str, ...]
     needs_session_options: bool

@@ -5,10 +5,12 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import attrs
 
+from autoep.errors import UnknownOptionError
 from autoep.facts.host import Device, DeviceKind
 from autoep.facts.shapes import Sizes
 from autoep.facts.workload import PrecisionLevel
 from autoep.providers.options import set_fields
+from autoep.text import unknown
 
 HALF_PRECISIONS = ("fp16", "bf16")
 
@@ -47,6 +49,13 @@ class Provider:
     vendor: ClassVar[str | None] = None  # whose devices it drives
     variants: ClassVar[Mapping[str, Variant]] = {}
     booleans: ClassVar[tuple[str, str]] = ("0", "1")  # no one spelling suits every provider
+
+    def __new__(cls, **options: object) -> Self:
+        fields = attrs.fields_dict(cls)
+        for name in options:
+            if name not in fields:
+                raise UnknownOptionError(unknown(f"{cls.label} option", name, fields))
+        return object.__new__(cls)
 
     def to_ort(self) -> tuple[str, dict[str, str]]:
         """The pair that `InferenceSession(providers=[...])` takes."""

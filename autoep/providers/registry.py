@@ -1,7 +1,8 @@
 """Every provider that autoep can configure, and the names that people call them by."""
 
+import re
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import attrs
 
@@ -77,6 +78,8 @@ _ALIASES = {
     "ane": Target("coreml", "ane"),
     "neural-engine": Target("coreml", "ane"),
 }
+_TRUTH = {"1": True, "true": True, "0": False, "false": False}
+_DIGITS = re.compile("[0-9]{1,20}")
 
 
 def find_target(name: str) -> Target | None:
@@ -123,3 +126,17 @@ def from_dict(data: Mapping[str, Any]) -> Provider:
         return read_options(target.config, options)._filled(target.options)
     except ValueError as error:
         raise UsageError(f"not a valid provider config:\n  {error}") from None
+
+
+def from_ort(target: Target, options: Mapping[str, Any]) -> Provider:
+    """The config for one of ORT's `(name, options)` pairs, whose values may all be text."""
+    kinds = {field.metadata.get("key", field.name): get_args(field.type) for field in attrs.fields(target.config)}
+
+    def typed(key: str, value: object) -> object:
+        if bool in kinds.get(key, ()):
+            return _TRUTH.get(str(value).lower(), value)
+        return (
+            int(value) if int in kinds.get(key, ()) and isinstance(value, str) and _DIGITS.fullmatch(value) else value
+        )
+
+    return from_dict({**{key: typed(key, value) for key, value in options.items()}, "kind": str(target)})

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Literal
 
 import attrs
 
-from autoep.errors import AutoEPError
+from autoep.errors import AutoEPError, UsageError
 from autoep.providers.options import count, option
+from autoep.text import quoted
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
@@ -48,6 +49,8 @@ class SessionConfig:
                 f"session options need ONNX Runtime ({error}). Install onnxruntime, or onnxruntime-gpu for NVIDIA."
             ) from error
 
+        if base is not None and not isinstance(base, onnxruntime.SessionOptions):
+            raise UsageError(f"base must be an onnxruntime.SessionOptions() object, got {quoted(base)}.")
         defaults = onnxruntime.SessionOptions()
         options = onnxruntime.SessionOptions() if base is None else base
         values = {name: getattr(self, name) for name in _SAME_IN_ORT}

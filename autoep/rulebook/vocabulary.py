@@ -41,6 +41,10 @@ def _one_of(kind: object) -> Callable[[object], object]:
     return lambda name: structure(name, kind)
 
 
+def _arch(name: object) -> object:
+    return structure({"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}.get(str(name).lower(), name), Arch)
+
+
 def _free_axis_roles(now: Situation) -> set[str] | None:
     axes = now.model.hint("free_axes")
     return None if axes is None else {axis.role for axis in axes if axis.role and axis.name not in now.sizes.pins}
@@ -50,7 +54,7 @@ def _free_axis_roles(now: Situation) -> set[str] | None:
 FACTS: dict[str, Fact] = {
     "host.os": Fact("name", lambda now: now.host.os, _one_of(System)),
     "host.os_version": Fact("version", lambda now: now.host.os_version),
-    "host.arch": Fact("name", lambda now: now.host.arch, _one_of(Arch)),
+    "host.arch": Fact("name", lambda now: now.host.arch, _arch),
     "host.cores": Fact("number", lambda now: now.host.cores),
     "host.ort_package": Fact("name", lambda now: now.host.ort_package),
     "host.ort_version": Fact("version", lambda now: now.host.ort_version),

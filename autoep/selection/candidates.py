@@ -34,6 +34,7 @@ def build_candidate(chain: Chain, now: Situation, weights_digest: WeightsDigest)
         session_options=session,
         targets=tuple(str(member.target) for member in chain),
         score=chain[0].score,
+        rules=tuple(dict.fromkeys(rule.id for member in chain for rule in member.rules if member.follows(rule))),
         lowerings=tuple(lowering.text for member in chain for lowering in member.lowerings),
         notes=tuple(notes),
         needs_session_options=session.free_dimension_overrides is not None,

@@ -70,10 +70,13 @@ def _absences(
 
 def _not_offered(provider: Target, now: Situation, rules: Sequence[Rule]) -> str:
     offers = [rule for rule in rules if rule.effect == "offer" and provider.covers(rule.target)]
-    misses = [(rule, [str(each) for each in rule.when if not each.holds(now)]) for rule in offers]
-    nearest = min((miss for miss in misses if miss[1]), key=lambda miss: len(miss[1]), default=None)
+    misses = [(rule, [each for each in rule.when if not each.holds(now)]) for rule in offers]
+    unmet = [miss for miss in misses if miss[1]]
+    nearest = min(unmet, key=lambda miss: (len(miss[1]), -len(miss[0].when)), default=None)
     text = "No rule offers it for this model on this host."
-    return f"{text} The nearest, {nearest[0].id}, applies when {' and '.join(nearest[1])}." if nearest else text
+    return (
+        f"{text} The nearest, {nearest[0].id}, applies when {' and '.join(map(str, nearest[1]))}." if nearest else text
+    )
 
 
 def _unconfigured(name: str) -> Reason:

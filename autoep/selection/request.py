@@ -1,7 +1,7 @@
 """The caller's `provider` and `exclude` arguments, checked."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeGuard
 
 from autoep.errors import InputError, UsageError
 from autoep.facts.host import Host
@@ -14,13 +14,14 @@ from autoep.providers.registry import (
     Target,
     find_target,
     from_dict,
+    from_ort,
     targets_of,
     unconfigured_kind,
 )
 from autoep.selection.availability import obstacle, usable_targets
 from autoep.text import listing, printable, quoted, slug, unknown
 
-ProviderChoice = str | Provider | Mapping[str, Any]
+ProviderChoice = str | Provider | Mapping[str, Any] | tuple[str, Mapping[str, Any]]
 
 
 class Request(NamedTuple):
@@ -29,11 +30,9 @@ class Request(NamedTuple):
 
 
 def read_request(
-    provider: ProviderChoice | Sequence[ProviderChoice] | None, exclude: str | Sequence[str], host: Host
+    provider: ProviderChoice | Sequence[ProviderChoice] | None, exclude: str | Sequence[str] | None, host: Host
 ) -> Request:
-    choices: list[Any] = (
-        list(provider) if isinstance(provider, list | tuple) else [] if provider is None else [provider]
-    )
+    choices = _items(provider)
     if len(choices) == 1 and isinstance(choices[0], str) and slug(choices[0]) == "auto":
         choices = []
     chain = tuple(_config(choice, host) for choice in choices)
@@ -45,11 +44,25 @@ def read_request(
     for config in chain:
         _check_usable(config, host)
 
-    names = exclude if isinstance(exclude, list | tuple | set | frozenset) else [exclude]
+    names = _items(exclude)
     excluded = {_target(name, host) for name in names if not (isinstance(name, str) and unconfigured_kind(name))}
     if CPU in excluded:
         raise UsageError("the CPU cannot be excluded: ONNX Runtime ends every chain with it. Remove it from exclude.")
     return Request(chain, frozenset(excluded))
+
+
+def _items(argument: Any) -> list[Any]:
+    if isinstance(argument, str):
+        return [name for name in argument.split(",") if name.strip()] or [argument]
+    if isinstance(argument, Iterable) and not isinstance(argument, Mapping | bytes) and not _is_pair(argument):
+        return list(argument)
+    return [] if argument is None else [argument]
+
+
+def _is_pair(choice: object) -> TypeGuard[tuple[str, Mapping[str, Any]]]:
+    if not isinstance(choice, tuple) or len(choice) != 2:
+        return False
+    return isinstance(choice[0], str) and isinstance(choice[1], Mapping) and "kind" not in choice[1]
 
 
 def _choices(host: Host) -> str:
@@ -85,6 +98,8 @@ def _config(choice: ProviderChoice, host: Host) -> Provider:
         return choice
     if isinstance(choice, Mapping):
         return from_dict(choice)
+    if _is_pair(choice):
+        return from_ort(_target(choice[0], host), choice[1])
     target = _target(choice, host)
     return target.config()._filled(target.options)
 

@@ -35,6 +35,11 @@ class Member(NamedTuple):
         offers = [rule for rule in self.rules if rule.effect == "offer"]
         return max(offers, key=lambda rule: (rule.score, _standing(rule)), default=None)
 
+    def follows(self, rule: Rule) -> bool:
+        """False for a rule that only sets options, all of which were overridden."""
+        kept = any(getattr(self.config, name) == value for name, value in rule.options.items())
+        return kept or bool(rule.score or rule.session) or not rule.options
+
     @property
     def score(self) -> int:
         adjustments = sum(rule.score for rule in self.rules if rule.effect == "adjust")

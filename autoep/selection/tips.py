@@ -1,12 +1,13 @@
 """What would change the verdict, found by deciding again with other arguments."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
 
 from autoep.errors import AutoEPError
 from autoep.facts.model import ModelHints
-from autoep.facts.shapes import MAX_AXIS_SIZE, Range
+from autoep.facts.shapes import MAX_AXIS_SIZE, Range, Sizes
 from autoep.facts.workload import Workload
 from autoep.providers.registry import CPU
 from autoep.rulebook.rule import Rule
@@ -16,20 +17,29 @@ from autoep.selection.request import Request
 
 Shapes = dict[str, Range | tuple[Range, ...]]
 
+_FIX = "python -m onnxruntime.tools.make_dynamic_shape_fixed --help"
 _MOST_FLAGS = 6  # past this, a tip is no longer something to paste
 
 
 def find_tips(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[str, ...]:
+    """Each tip is an outcome, a colon, and what to type."""
     if request.chain or len(ranking.members) == 1:
         return ()
-    for flags, workload in _trials(now):
+
+    def new_head(changed: Callable[[], Situation]) -> str | None:
         try:
-            head = rank(situation(now.model, now.host, workload), rules, request).chains[0][0].target
+            head = rank(changed(), rules, request).chains[0][0].target
         except AutoEPError:  # these arguments are ours, so a clash with a user's rules is not the user's mistake
-            continue
-        if head not in (ranking.chains[0][0].target, CPU):
-            change = "this" if workload.shapes == now.workload.shapes else "sizes like these"
-            return (f"{head.label} comes first with {change}: {' '.join(flags)}",)
+            return None
+        return None if head in (ranking.chains[0][0].target, CPU) else head.label
+
+    for flags, workload in _trials(now):
+        if head := new_head(partial(situation, now.model, now.host, workload)):
+            change = "this" if workload.shapes == now.workload.shapes else "your own sizes in place of these"
+            return (f"{head} comes first with {change}: {' '.join(flags)}",)
+    unpinnable = any(not axis.pinnable for axis in now.model.hint("free_axes") or ())
+    if unpinnable and (head := new_head(lambda: now._replace(sizes=Sizes({}, {}, static=True, bounded=True)))):
+        return (f"{head} comes first with fixed shapes; these axes cannot be pinned, so edit the .onnx: {_FIX}",)
     return ()
 
 

@@ -23,7 +23,8 @@ def _mixes(softmax: Node, flow: Flow) -> bool:
 
 
 def find_architecture(flow: Flow, attention: int) -> tuple[Architecture | None, str]:
-    if any(node.op in ops.TREES for node in flow.nodes):
+    present = {node.op for node in flow.nodes}
+    if present & ops.TREES and not (attention or present & (ops.CONVOLUTIONS | ops.RECURRENCES)):
         return "trees", "it has a tree ensemble operator"
     convolved, recurrent, dense = (
         sum(weight_count(node, flow) for node in flow.nodes if node.op in family)
@@ -31,7 +32,6 @@ def find_architecture(flow: Flow, attention: int) -> tuple[Architecture | None, 
     )
     if attention and dense >= _TRANSFORMER_DENSE_SHARE * (convolved + recurrent + dense):
         return "transformer", f"it has {attention} attention block{'s' * (attention > 1)} among dense layers"
-    present = {node.op for node in flow.nodes}
     if present & ops.RECURRENCES and recurrent >= convolved:
         return "recurrent", "recurrent layers hold more weights than convolutions do"
     if present & ops.CONVOLUTIONS:

@@ -54,6 +54,8 @@ def _role(each: Input, index: int, name: str | None) -> AxisRole | None:
         return "batch"
     if index == 0 and (rank > 1 or each.kind == "other"):
         return "batch"
+    if each.kind == "tokens" and rank == 1:  # one text, or a batch of ids
+        return None
     is_mask = each.type.name in ("int32", "int64", "bool") and rank == 2
     return "sequence" if each.kind != "other" or is_mask else None
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 
 from autoep.graph import operators as ops
-from autoep.graph.flow import Flow
+from autoep.graph.flow import Flow, Reach
 from autoep.graph.types import Node, Tensor
-from autoep.model.hints.inputs import Input, main_tokens, of_kind
-from autoep.model.hints.outputs import Output
+from autoep.model.hints.inputs import Input, main_tokens, of_kind, words
+from autoep.model.hints.outputs import SMALLEST_ALPHABET, Output, is_embedding_width
 from autoep.text import quoted
 
 _CHOOSERS = {"ArgMax", "TopK", "Multinomial"}
@@ -15,7 +15,9 @@ _LARGEST_BODY = 20_000
 _MOST_TRIED = 64  # of loops, carried values and comparisons: each costs a walk
 
 
-def find_autoregression(flow: Flow, inputs: list[Input], outputs: Callable[[], list[Output]]) -> tuple[bool, str]:
+def find_autoregression(
+    flow: Flow, inputs: list[Input], outputs: Callable[[], list[Output]]
+) -> tuple[bool | None, str]:
     """The answer and its evidence. `outputs` costs a trace, so it is asked for last."""
     if search := next((node for node in flow.nodes if node.op in ops.SEARCHES), None):
         return True, f"it runs ORT's {search.op.removeprefix(ops.MS)} operator"
@@ -29,17 +31,29 @@ def find_autoregression(flow: Flow, inputs: list[Input], outputs: Callable[[], l
     if caches:
         return False, "its attention cache carries a stream along, and no token is fed back"
     state = of_kind(inputs, "state")
-    if tokens and (state or _has_causal_mask(flow)) and any(scores_vocabulary(each, tokens) for each in outputs()):
-        return True, f"it scores the next token, {'from a recurrent state' if state else 'under a causal mask'}"
+    if tokens or not of_kind(inputs, "waveform", "spectrogram", "image"):
+        masks = [each.name for each in of_kind(inputs, "other") if _is_square(each)]
+        causal = _has_causal_mask(flow) or any("causal" in words(name) for name in masks)
+        if (causal or masks or (state and tokens)) and any(scores_vocabulary(each, tokens) for each in outputs()):
+            if not (causal or state):
+                return None, f"it scores a vocabulary, and whether that is causal depends on {quoted(masks[0])}"
+            return True, f"it scores the next token, {'under a causal mask' if causal else 'from a recurrent state'}"
     if state:
         return False, "it carries a recurrent state, but no token is fed back"
     return False, "it has no key/value cache, causal decoder or decoding loop"
 
 
-def scores_vocabulary(output: Output, tokens: Input) -> bool:
-    """Output layers are often padded, so near the size of the table is enough."""
-    near = abs(output.width - tokens.vocabulary) <= tokens.vocabulary // 50
-    return near and output.is_linear and len(output.shape) >= 2
+def scores_vocabulary(output: Output, tokens: Input | None) -> bool:
+    """Output layers are often padded, so near the size of the table is enough. With embeddings for input, it is
+    enough to be wider than any hidden state."""
+    if tokens is None:
+        return output.units >= 1000 and not is_embedding_width(output.units)
+    return abs(output.units - tokens.vocabulary) <= tokens.vocabulary // 50 and output.units >= SMALLEST_ALPHABET
+
+
+def _is_square(mask: Input) -> bool:
+    shape = mask.type.shape or ()
+    return len(shape) >= 3 and shape[-1] == shape[-2] and shape[-1] not in (None, 1)
 
 
 def _feeds_its_choice_back(loop: Node, flow: Flow) -> bool:
@@ -64,7 +78,13 @@ def _has_causal_mask(flow: Flow) -> bool:
     comparisons = [node for node in flow.nodes if node.op in _COMPARISONS][:_MOST_TRIED]
     if any(all(_counts_positions(node.input(slot), flow) for slot in (0, 1)) for node in comparisons):
         return True
-    return any(map(_is_triangle, flow.constants.values()))
+    triangles = [name for name, tensor in flow.constants.items() if _is_triangle(tensor)][:_MOST_TRIED]
+    return any(_masks_attention(flow.downstream(name)) for name in triangles)
+
+
+def _masks_attention(reach: Reach) -> bool:
+    """An identity matrix starts as a triangle does, but is multiplied by."""
+    return any(node.op in ops.SOFTMAXES for node in reach.passed) or any(n.op in ops.ATTENTIONS for n, _ in reach.ends)
 
 
 def _counts_positions(name: str, flow: Flow) -> bool:
@@ -82,9 +102,4 @@ def _is_triangle(tensor: Tensor) -> bool:
     if side < 4 or tensor.dims[-2:] != (side, side) or tensor.size != side * side:
         return False
     row = tensor.first_values()[:side]
-    return (
-        len(row) >= 4
-        and len(set(row[1:])) == 1
-        and row[0] != row[1]
-        and (len(tensor.dims) > 2 or row[1] != 0 or row[0] is True)
-    )
+    return len(row) >= 4 and len(set(row[1:])) == 1 and row[0] != row[1]

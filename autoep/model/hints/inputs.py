@@ -14,6 +14,7 @@ Kind = Literal["tokens", "image", "waveform", "spectrogram", "cache", "state", "
 
 _AUDIO_WORD = re.compile(r"audio|wav|wave(forms?)?|speech|pcm|(log)?mel(s|spec.*)?|fbanks?|spectrogram|stft|mfccs?")
 _IMAGE_WORDS = {"image", "images", "img", "pixel", "pixels", "rgb"}
+_TEXT_LINE_HEIGHTS = (32, 48)
 _MEL_BANDS = {40, 64, 80, 96, 128}
 _ONLY_AUDIO_WIDTHS = {80, 560, 161, 201, 257, 513, 1025}  # filter banks, stacked ones, and the bins of an FFT
 _SHORTEST_AUDIO_KERNEL = 10
@@ -57,7 +58,7 @@ def _classify(plain: Input, flow: Flow, outputs: Mapping[str, ValueType]) -> Inp
         return plain
     if reach.passed and reach.passed[0].op == "Cast" and reach.passed[0].integer("to", 0) in _INDEX_TYPES:
         return _tokens(plain, reach, flow) or _signal(plain, reach, flow) or plain  # Keras takes token ids as floats
-    if _is_cache(plain, reach, flow):
+    if _is_cache(plain, reach, flow, outputs):
         return plain._replace(kind="cache")
     if _is_state(plain, reach, flow, outputs):
         return plain._replace(kind="state")
@@ -77,7 +78,7 @@ def _tokens(plain: Input, reach: Reach, flow: Flow) -> Input | None:
     return plain._replace(kind="tokens", vocabulary=rows, width=width)
 
 
-def _is_cache(plain: Input, reach: Reach, flow: Flow) -> bool:
+def _is_cache(plain: Input, reach: Reach, flow: Flow, outputs: Mapping[str, ValueType]) -> bool:
     """Keys or values of earlier steps: joined with new ones, then attended to with no weights between."""
     if len(plain.type.shape or "any") < 3:
         return False
@@ -85,14 +86,21 @@ def _is_cache(plain: Input, reach: Reach, flow: Flow) -> bool:
     if any(node.op in ops.ATTENTIONS and slot >= 3 and len(plain.type.shape or "four") >= 4 for node, slot in nearest):
         return any(len(node.outputs) > 1 for node, _ in nearest)
     grown = any(node.op in _GROWS_A_CACHE and len(set(node.inputs)) > 1 for node in reach.passed[:12])
-    return grown and bool(nearest) and all(is_attention_product(node, flow) for node, _ in nearest)
+    attended = bool(nearest) and all(is_attention_product(node, flow) for node, _ in nearest)
+    is_mask = any(node.op in ops.SOFTMAXES for node in reach.passed)
+    return attended and not is_mask and (grown or _comes_back(plain, reach, outputs) is not None)
+
+
+def _comes_back(plain: Input, reach: Reach, outputs: Mapping[str, ValueType]) -> str | None:
+    """The output that is this input, updated: it has the same type and shape, with no layer between."""
+    return min((name for name in reach.names if outputs.get(name) == plain.type), default=None)
 
 
 def _is_state(plain: Input, reach: Reach, flow: Flow, outputs: Mapping[str, ValueType]) -> bool:
     """The initial state of a recurrent layer, or of a cell that is spelled out: it passes gates and comes back."""
     if any(node.op in ops.RECURRENCES and slot >= 5 for node, slot in reach.ends):
         return True
-    twin = min((name for name in reach.names if outputs.get(name) == plain.type), default=None)
+    twin = _comes_back(plain, reach, outputs)
     return twin is not None and {"Sigmoid", "Tanh"} <= {node.op for node in flow.upstream(twin).passed}
 
 
@@ -113,12 +121,14 @@ def _signal(plain: Input, reach: Reach, flow: Flow) -> Input | None:
     shape, said = plain.type.shape, words(plain.name)
     if shape is None:  # only the first layer can tell
         shape = (None,) * (len(kernel) + 2)
-    audible = any(map(_AUDIO_WORD.fullmatch, said)) or {"input", "features"} <= said
+    # Transformers calls filter banks "input_features", and so do people with tables.
+    banks = {"input", "features"} <= said and len(shape) == 3 and bool({channels, *shape[1:]} & {80, 128, 160})
+    audible = banks or any(map(_AUDIO_WORD.fullmatch, said))
 
     mono = len(kernel) == 1 and channels in (1, 2)
     if _is_one_long_axis(shape) or (mono and len(shape) == 3):
         fourier = first is not None and (first.op in ops.FOURIER or (weight is not None and _is_fourier(weight.dims)))
-        if fourier or audible or (channels in (1, 2) and math.prod(kernel) >= _SHORTEST_AUDIO_KERNEL):
+        if fourier or audible or (first and channels in (1, 2) and _frames_samples(first, math.prod(kernel))):
             return plain._replace(kind="waveform")
     if image := _image(plain, shape, channels if len(kernel) >= 2 else None, reach, audible):
         return image
@@ -129,6 +139,13 @@ def _is_one_long_axis(shape: Shape) -> bool:
     narrow = len(shape) in (1, 2) or (len(shape) == 3 and (shape[1] in (1, 2) or shape[2] == 1))
     sizes = shape[1:] or shape
     return narrow and any(not isinstance(size, int) or size >= _FEWEST_SAMPLES for size in sizes)
+
+
+def _frames_samples(convolution: Node, kernel: int) -> bool:
+    """Sound has so many samples that a first layer strides over them, or spans very many; a sensor's does not."""
+    strides = convolution.attributes.get("strides", ())
+    strided = isinstance(strides, tuple) and any(stride != 1 for stride in strides)
+    return kernel >= (_SHORTEST_AUDIO_KERNEL if strided else 64)
 
 
 def _is_fourier(weight: tuple[int, ...]) -> bool:
@@ -152,7 +169,7 @@ def _image(plain: Input, shape: Shape, channels: int | None, reach: Reach, audib
     if any(isinstance(size, int) and size < 16 for size in sides) and not (channels or visual):
         return None
     if count == 1 and not visual:  # grey pictures and spectrograms enter the same kind of layer
-        banded = sides[0] != sides[1] and bool(set(sides) & (_ONLY_AUDIO_WIDTHS | {40, 128}))
+        banded = sides[0] not in (sides[1], *_TEXT_LINE_HEIGHTS) and bool(set(sides) & (_ONLY_AUDIO_WIDTHS | {40, 128}))
         tall = all(isinstance(size, int) for size in sides) and sides[0] >= 2 * sides[1]  # frames by bands
         if banded or tall or not channels or len(shape) == 3:
             return None

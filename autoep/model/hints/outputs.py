@@ -8,6 +8,8 @@ from autoep.graph.tracing.trace import Trace
 from autoep.graph.types import Graph, Node
 from autoep.model.hints.inputs import words
 
+SMALLEST_ALPHABET = 20
+
 _LONGEST_HEAD = 40
 _FOLLOW_FIRST = (
     ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE | ops.named("Resize Upsample Slice Gather Expand Split Pad TopK")
@@ -20,6 +22,7 @@ class Output(NamedTuple):
     shape: tuple[int, ...]  # an axis of unknown size is 0
     after: frozenset[str]  # the operators between the last layer and the output
     last: Node | None  # that layer, or the node where several tensors join
+    units: int  # how many values that layer gives a position, if it is dense; ArgMax and the like hide this
 
     @property
     def width(self) -> int:
@@ -50,6 +53,11 @@ class Output(NamedTuple):
         return not words(self.name).isdisjoint(said)
 
 
+def is_embedding_width(width: int) -> bool:
+    """Designers pick round widths; the number of classes is whatever the data set has."""
+    return 128 <= width <= 4096 and width % 32 == 0
+
+
 def describe_outputs(graph: Graph, flow: Flow, trace: Trace) -> list[Output]:
     single = all((trace.shape(name) or (1,))[0] == 1 for name in graph.inputs[:1])
     found = []
@@ -60,7 +68,10 @@ def describe_outputs(graph: Graph, flow: Flow, trace: Trace) -> list[Output]:
             shape = tuple(size if isinstance(size, int) else 0 for size in declared.shape or ())
         if single and len(shape) == 3 and shape[1] == 1:  # recurrent layers put time before the batch
             shape = (1, shape[0], shape[2])
-        found.append(Output(name, declared.name, shape, *_head(name, flow, trace)))
+        after, last = _head(name, flow, trace)
+        dense = last is not None and last.op in ops.PRODUCTS and not any("Normalization" in op for op in after)
+        made = (trace.shape(last.outputs[0]) or shape or (0,)) if last and dense else (0,)
+        found.append(Output(name, declared.name, shape, after, last, made[-1]))
     return found
 
 

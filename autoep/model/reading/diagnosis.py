@@ -24,7 +24,7 @@ _SIGNATURES = {
     rb"(?s).{4}\0{4}\{\s*\"": f"is a safetensors file, which holds weights and no graph. {_EXPORT}, with Optimum.",
     rb"\x89HDF": f"is an HDF5 file, such as a Keras model. {_EXPORT}, with tf2onnx.",
     rb"\x93NUMPY": "is a NumPy array, not a model. Give the .onnx file.",
-    rb"\x08.{1,9}?(\x08.{1,9}?)*\x10[\x01-\x1a][\x22\x2a\x3a\x42\x4a]": (
+    rb"(\x08[\x80-\xff]*[\0-\x7f])+\x10[\x01-\x1a][\x22\x2a\x3a\x42\x4a]": (
         "is a single ONNX tensor, with no graph: test data, most likely. Give the .onnx file that goes with it."
     ),
     rb"(\xef\xbb\xbf)?\s*[{\[]\s*[\"{\[\]}]": "is JSON: a config or a server's error. Give the .onnx file.",

@@ -3,9 +3,8 @@
 import math
 
 from autoep.model.hints.inputs import Input, of_kind
-from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding
-
-_SMALLEST_ALPHABET = 20
+from autoep.model.hints.outputs import SMALLEST_ALPHABET
+from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, scores
 
 
 def audio_task(clues: Clues, sound: Input) -> Verdict:
@@ -29,11 +28,11 @@ def audio_task(clues: Clues, sound: Input) -> Verdict:
     if main.is_vector:
         if is_embedding(main):
             return found("audio-embedding", f"{takes}, and gives one vector of {main.width}")
-        return found("audio-classification", f"{takes}, and gives {main.width} scores for all of it")
+        return found("audio-classification", f"{takes}, and gives {scores(main.width)} for all of it")
     if len(main.shape) == 3 and main.is_linear and not is_embedding(main):
-        if main.width >= _SMALLEST_ALPHABET and "Sigmoid" not in main.after:
+        if main.width >= SMALLEST_ALPHABET and "Sigmoid" not in main.after:
             return found("speech-recognition", f"{takes}, and scores {main.width} symbols for each frame")
-        return found("audio-classification", f"{takes}, and gives {main.width} scores for each frame")
+        return found("audio-classification", f"{takes}, and gives {scores(main.width)} for each frame")
     if len(main.shape) == 3 and clues.attention:
         if sound.kind == "spectrogram":
             return found("speech-recognition", f"{takes}, and attends over its frames, as a recogniser's encoder does")

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from autoep.facts.tasks import MODALITY_OF, Modality
 from autoep.graph.tracing.call import Dims
 from autoep.model.hints.inputs import Input
-from autoep.model.hints.outputs import Output
+from autoep.model.hints.outputs import Output, is_embedding_width
 
 
 class Clues(NamedTuple):
@@ -15,7 +15,7 @@ class Clues(NamedTuple):
     outputs: list[Output]
     operators: Set[str]
     attention: int
-    autoregressive: bool
+    autoregressive: bool | None
 
 
 class Verdict(NamedTuple):
@@ -28,11 +28,6 @@ def found(task: str, evidence: str) -> Verdict:
     return Verdict(task, MODALITY_OF[task], evidence)
 
 
-def is_embedding_width(width: int) -> bool:
-    """Designers pick round widths; the number of classes is whatever the data set has."""
-    return width >= 128 and width % 32 == 0 and width <= 4096
-
-
 def is_embedding(output: Output) -> bool:
     """For one vector an input: whether it describes the input, or scores it."""
     if output.is_probability or output.says("logits", "prob", "probs", "scores", "label", "labels"):
@@ -40,3 +35,7 @@ def is_embedding(output: Output) -> bool:
     if output.says("embedding", "embeddings", "embeds", "embs", "features", "feature", "pooler"):
         return True
     return is_embedding_width(output.width) if output.is_linear else output.width >= 64
+
+
+def scores(count: int) -> str:
+    return "one score" if count == 1 else f"{count} scores"

@@ -4,7 +4,8 @@ import re
 from collections.abc import Mapping
 
 from autoep.facts.tasks import find_task
-from autoep.model.hints.task.clues import Verdict, found
+from autoep.model.hints.inputs import of_kind
+from autoep.model.hints.task.clues import Clues, Verdict, found
 from autoep.text import quoted
 
 _ULTRALYTICS = {
@@ -23,15 +24,23 @@ _FAMILIES = {
 }
 
 
-def declared_task(metadata: Mapping[str, str], hears_audio: bool) -> Verdict | None:
+def declared_task(metadata: Mapping[str, str], clues: Clues) -> Verdict | None:
     entries = {key.lower(): value.strip().lower() for key, value in metadata.items()}
+    words = _ULTRALYTICS if of_kind(clues.inputs, "image") else {}
     for key in ("task", "pipeline_tag"):
         value = entries.get(key, "")
         # The hub calls any bare encoder "feature-extraction", whatever it encodes.
-        if value != "feature-extraction" and (task := _ULTRALYTICS.get(value) or find_task(value)):
+        if value != "feature-extraction" and (task := words.get(value) or find_task(value)):
             return found(task, f"its metadata has {key} = {quoted(value)}")
     for key in ("model_type", "framework"):
         for pattern, task in _FAMILIES.items():
-            if re.search(pattern, entries.get(key, "")) and (hears_audio or task == "text-to-speech"):
+            if re.search(pattern, entries.get(key, "")) and _could_be(task, clues):
                 return found(task, f"its metadata has {key} = {quoted(entries[key])}")
     return None
+
+
+def _could_be(task: str, clues: Clues) -> bool:
+    """One family serves several tasks: a SegFormer sees, and a Zipformer may tag a whole clip."""
+    if task == "speech-recognition" and all(each.is_vector for each in clues.outputs):
+        return False
+    return task == "text-to-speech" or bool(of_kind(clues.inputs, "waveform", "spectrogram"))

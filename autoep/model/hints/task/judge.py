@@ -17,10 +17,10 @@ _TEXT_OPERATORS = {"TfIdfVectorizer", ops.MS + "Tokenizer", "StringSplit"}
 def find_task(clues: Clues, metadata: Mapping[str, str], producer: str) -> Verdict:
     sounds, images = of_kind(clues.inputs, "waveform", "spectrogram"), of_kind(clues.inputs, "image")
     tokens = main_tokens(clues.inputs)
-    if declared := declared_task(metadata, bool(sounds)):
+    if declared := declared_task(metadata, clues):
         return declared
-    classical = any(op.startswith(ops.ML) for op in clues.operators) and not (sounds or images or clues.attention)
-    if clues.operators & ops.ESTIMATORS or classical or producer.lower().startswith(_TABULAR_EXPORTERS):
+    classical = any(op.startswith(ops.ML) for op in clues.operators) or producer.lower().startswith(_TABULAR_EXPORTERS)
+    if classical and not (sounds or images or clues.attention):
         if clues.operators & _TEXT_OPERATORS:
             return found("text-classification", "it counts the words of a text, and feeds them to a classical model")
         return found("tabular", "it is a classical machine-learning pipeline")

@@ -3,7 +3,8 @@
 from autoep.graph import operators as ops
 from autoep.model.hints.decoding import scores_vocabulary
 from autoep.model.hints.inputs import Input
-from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding
+from autoep.model.hints.outputs import SMALLEST_ALPHABET
+from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, scores
 from autoep.text import quoted
 
 _LARGEST_ALPHABET = 2000  # phonemes and letters, as against words
@@ -12,26 +13,28 @@ _MEL_BANDS = (80, 100)
 
 
 def text_task(clues: Clues, tokens: Input) -> Verdict:
-    outputs = clues.outputs
+    outputs, length = clues.outputs, clues.input_shapes.get(tokens.name, (0,))[-1:]
+    reads_sequences = clues.attention or clues.operators & (ops.CONVOLUTIONS | ops.RECURRENCES)
+    bag_of_words = tokens.vocabulary >= _SMALLEST_VOCABULARY and len(tokens.type.shape or ()) > 1 and length != (1,)
+    if tokens.vocabulary < SMALLEST_ALPHABET or not (reads_sequences or bag_of_words):
+        return Verdict(None, None, "it looks integers up in a table, but they need not be text")
     if speech := _speech(clues, tokens):
         return speech
-    reads_sequences = clues.attention or clues.operators & (ops.CONVOLUTIONS | ops.RECURRENCES)
-    if not reads_sequences and tokens.vocabulary < _SMALLEST_VOCABULARY:
-        return Verdict(None, None, "it looks integers up in a table, but they need not be text")
+    if clues.autoregressive is None:
+        return Verdict(None, "text", "it scores a vocabulary, either to fill gaps or to generate")
 
     per_token = [each for each in outputs if len(each.shape) == 3 and each.is_float and not each.is_vector]
     if any(scores_vocabulary(each, tokens) for each in per_token):
         return found("fill-mask", "it scores the whole vocabulary at each token, with no causal mask")
-    length = clues.input_shapes.get(tokens.name, (0,))[-1:]
     if len(outputs) == 2 and all(each.shape[1:] == length and each.is_linear for each in outputs):
         return found("question-answering", "it gives two scores for each token: a start and an end")
     for each in per_token:
         if each.is_linear and each.width and not is_embedding(each):
-            return found("token-classification", f"it gives {each.width} scores for each token")
+            return found("token-classification", f"it gives {scores(each.width)} for each token")
     rows = [each for each in outputs if each.is_vector and each.width]
     for each in rows:
         if not is_embedding(each) and (each.is_linear or each.is_probability or each.width < 32):
-            return found("text-classification", f"it takes tokens, and gives {each.width} scores for the whole text")
+            return found("text-classification", f"it takes tokens, and gives {scores(each.width)} for the whole text")
     for each in (*per_token, *rows):
         if each.width == tokens.width or is_embedding(each):
             return found("text-embedding", f"it takes tokens, and {quoted(each.name)} is vectors of {each.width}")
@@ -39,9 +42,12 @@ def text_task(clues: Clues, tokens: Input) -> Verdict:
 
 
 def _speech(clues: Clues, tokens: Input) -> Verdict | None:
-    if any(each.says("audio", "wav", "waveform", "mel", "speech", "pcm") for each in clues.outputs):
+    # Sound has at most a band axis beside time, and is long; an unknown size is 0.
+    long = [each for each in clues.outputs if not 0 < max(each.shape, default=0) < _MEL_BANDS[0]]
+    sounds = [each for each in long if sum(size != 1 for size in each.shape) <= 2 or not all(each.shape)]
+    if any(each.says("audio", "wav", "waveform", "mel", "speech", "pcm") for each in sounds):
         return found("text-to-speech", "it takes tokens, and gives audio")
-    if "ConvTranspose" in clues.operators:
+    if sounds and "ConvTranspose" in clues.operators:
         return found("text-to-speech", "it takes tokens, and upsamples them with transposed convolutions")
     banded = any(len(each.shape) == 3 and set(each.shape[1:]) & set(_MEL_BANDS) for each in clues.outputs)
     if banded and tokens.vocabulary < _LARGEST_ALPHABET and "Conv" in clues.operators:

@@ -4,13 +4,13 @@ import math
 
 from autoep.graph import operators as ops
 from autoep.model.hints.inputs import Input, words
-from autoep.model.hints.outputs import Output
-from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, is_embedding_width
+from autoep.model.hints.outputs import Output, is_embedding_width
+from autoep.model.hints.task.clues import Clues, Verdict, found, is_embedding, scores
 
 _LATENT_CHANNELS = 4
 _KEYPOINT_COUNTS = (17, 26, 133)  # the COCO, Halpe and whole-body skeletons
 _FEWEST_ANCHORS = 100
-_SMALLEST_ALPHABET = 10
+_DIGITS = 10
 
 
 def vision_task(clues: Clues, image: Input) -> Verdict:
@@ -31,7 +31,8 @@ def _named(outputs: list[Output]) -> Verdict | None:
         ("pose-estimation", ("keypoints", "kpts", "simcc", "landmarks")),
         ("depth-estimation", ("depth", "disparity")),
     ):
-        if any(each.says(*said) for each in outputs):
+        per_pixel = task in ("image-segmentation", "depth-estimation")
+        if any(each.says(*said) and not (per_pixel and each.is_vector) for each in outputs):
             return found(task, f"it takes an image, and an output is named for {said[0]} or the like")
     return None
 
@@ -84,12 +85,15 @@ def _map(clues: Clues, image: Input, sides: list[int]) -> Verdict | None:
             return found("image-embedding", f"it takes an image, and gives a coarse map of {channels} features")
         if channels in _KEYPOINT_COUNTS and scale < 1:
             return found("pose-estimation", f"it takes an image, and gives {channels} heat maps")
-        if channels == image.width and (scale > 1 or (scale == 1 and channels == 3 and not each.after & ops.SOFTMAXES)):
+        like_the_input = channels == image.width and scale >= 1 and not each.says("logits", "scores")
+        if like_the_input and (scale > 1 or (channels == 3 and not each.after & ops.SOFTMAXES)):
             return found("image-to-image", "it takes an image, and gives one back")
+        if like_the_input and not each.is_probability:  # a cleaned grey picture, or the scores of a mask
+            return None
         if channels == 1 and "Relu" in each.after and not each.is_probability:
             return found("depth-estimation", "it takes an image, and gives one non-negative value a pixel")
         if scale >= 1 / 8 and (each.is_probability or (each.is_linear and not is_embedding_width(channels))):
-            return found("image-segmentation", f"it takes an image, and gives {channels} scores a pixel")
+            return found("image-segmentation", f"it takes an image, and gives {scores(channels)} a pixel")
     return None
 
 
@@ -98,8 +102,8 @@ def _sequence(clues: Clues) -> Verdict | None:
     for each in clues.outputs:
         if len(each.shape) != 3 or each.is_vector:
             continue
-        scores = each.is_linear and each.last is not None and each.last.op in ops.PRODUCTS and not is_embedding(each)
-        if scores and each.width >= _SMALLEST_ALPHABET:
+        dense = each.is_linear and each.last is not None and each.last.op in ops.PRODUCTS and not is_embedding(each)
+        if dense and each.width >= _DIGITS:
             return found("image-to-text", f"it takes an image, and scores {each.width} symbols at each position")
         if clues.attention and is_embedding(each) and no_scores:
             return found("image-embedding", f"it takes an image, and gives a vector of {each.width} for each patch")
@@ -111,7 +115,7 @@ def _vector(clues: Clues) -> Verdict | None:
     widths = [each._replace(shape=(1, max(each.shape))) for each in rows]
     for each in widths:
         if not is_embedding(each) and (each.is_linear or each.is_probability):
-            return found("image-classification", f"it takes an image, and gives {each.width} scores for all of it")
+            return found("image-classification", f"it takes an image, and gives {scores(each.width)} for all of it")
     for each in filter(is_embedding, widths):
         return found("image-embedding", f"it takes an image, and gives one vector of {each.width}")
     return None
