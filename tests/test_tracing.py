@@ -104,6 +104,14 @@ def test_a_loop_multiplies_its_body_and_an_if_takes_the_costlier_branch():
     assert autoep.inspect(parse(text, w=weight(8, 8))).macs == 5 * 2 * 64
 
 
+def test_a_loop_with_no_count_runs_to_the_bound_in_its_body():
+    text = """(float[1,8] x) => (int64 last, float[1,8] y) <int64 n = {7}, int64 one = {1}, bool yes = {1}> {
+        last, y = Loop<body = step (int64 i, bool go, int64 t, float[1,8] a) => (bool more, int64 u, float[1,8] b) {
+            u = Add(t, one) more = Less(u, n) m = MatMul(a, w) b = Tanh(m) }>("", yes, one, x) }"""
+    hints = autoep.inspect(parse(text, w=weight(8, 8)))
+    assert (hints.macs, hints.architecture) == (7 * 64, "recurrent")
+
+
 def test_work_is_unknown_when_the_shapes_are_lost():
     text = "(float[1,8] x) => (float[1,8] y) { h = com.example.Warp(x) y = MatMul(h, w) }"
     hints = autoep.inspect(parse(text, domain="com.example", w=weight(8, 8)))

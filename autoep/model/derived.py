@@ -180,5 +180,13 @@ class Derived:
     @cached_property
     def _verdict(self) -> Verdict:
         shapes = self._typical_call[0]
-        clues = Clues(self._inputs, shapes, self._outputs, self.operators.keys(), self._attention, self.autoregressive)
+        clues = Clues(
+            self._inputs,
+            shapes,
+            self._outputs,
+            self.operators.keys(),
+            self._attention,
+            self.architecture,
+            self.autoregressive,
+        )
         return find_task(clues, self._model.metadata, self._model.producer)

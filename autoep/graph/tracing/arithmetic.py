@@ -83,6 +83,7 @@ def _elementwise(call: Call) -> Value:
         """BiasAdd BiasGelu FastGelu Gelu GroupNorm QuickGelu RotaryEmbedding SkipGroupNorm SkipLayerNormalization
         SkipSimplifiedLayerNormalization QLinearSigmoid QLinearLeakyRelu Trilu""",
     )
+    | {ops.ML + name for name in ("Scaler", "Normalizer", "Imputer", "Binarizer")}
     | {"com.microsoft.nchwc:ReorderInput", "com.microsoft.nchwc:ReorderOutput"}
 )
 def _same_shape(call: Call) -> list[Value]:

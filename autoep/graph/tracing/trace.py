@@ -104,23 +104,31 @@ class _Tracer:
     def _repeat(self, call: Call, work: Work) -> list[Value | None]:
         """Traces the body once, and multiplies its work by the number of trips."""
         node, body = call.node, call.node.graphs[0]
-        given = [self.values.get(name) for name in node.inputs]
-        if node.op == "Loop":
-            limit = int((call.data(0) or [-1])[0])
-            trips = limit if 0 <= limit <= _MOST_TRIPS else call.guess()
+        given, is_loop = [self.values.get(name) for name in node.inputs], node.op == "Loop"
+        if is_loop:
             carried, starts = len(given) - 2, [Value(()), Value(()), *given[2:]]
         else:
             carried = len(given) - node.integer("num_scan_inputs", 1)
-            trips = call.shape(carried)[0]
             starts = [*given[:carried], *(value and Value(value.shape[1:]) for value in given[carried:])]
+        copies = {each.outputs: each.input(0) for each in body.nodes if each.op == "Identity"}
+        unchanged = {copies.get((name,), name) for name in body.outputs}  # only these keep their value at every trip
         for name, value in zip(body.inputs, starts, strict=False):
-            self._bind(name, value and Value(value.shape))
-        work += [(inner, _bounded(count * trips)) for inner, count in self.run(body)]
-        results = [self.values.get(name) for name in body.outputs[node.op == "Loop" :]]
+            self._bind(name, value if name in unchanged else value and Value(value.shape))
+        once = self.run(body)
+        trips = self._trips(call, body) if is_loop else call.shape(carried)[0]
+        work += [(inner, _bounded(count * trips)) for inner, count in once]
+        results = [self.values.get(name) for name in body.outputs[is_loop:]]
         return [
             value and Value(value.shape if index < carried else (trips, *value.shape))
             for index, value in enumerate(results)
         ]
+
+    def _trips(self, call: Call, body: Graph) -> int:
+        """A loop's own count, or the bound that its body compares a counter with, as TensorFlow writes it."""
+        bounds = [call.node.input(0), *(node.input(1) for node in body.nodes if node.op == "Less")]
+        known = (self.values[name].data for name in bounds if name in self.values)
+        counts = (data[0] for data in known if data and len(data) == 1)
+        return next((int(count) for count in counts if 1 <= count <= _MOST_TRIPS), None) or call.guess()
 
     def _bind(self, name: str, value: Value | None) -> None:
         if value is None:

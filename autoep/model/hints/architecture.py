@@ -3,7 +3,7 @@
 from autoep.facts.model import Architecture
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow
-from autoep.graph.types import Node
+from autoep.graph.types import Graph, Node
 from autoep.model.hints.inputs import is_attention_product
 from autoep.model.hints.weights import weight_count
 
@@ -22,6 +22,11 @@ def _mixes(softmax: Node, flow: Flow) -> bool:
     return any(is_attention_product(node, flow) for node, _ in nearest)
 
 
+def _is_cell(body: Graph) -> bool:
+    present = {node.op for node in body.nodes}
+    return "Tanh" in present and bool(present & ops.PRODUCTS)
+
+
 def find_architecture(flow: Flow, attention: int) -> tuple[Architecture | None, str]:
     present = {node.op for node in flow.nodes}
     if present & ops.TREES and not (attention or present & (ops.CONVOLUTIONS | ops.RECURRENCES)):
@@ -34,6 +39,10 @@ def find_architecture(flow: Flow, attention: int) -> tuple[Architecture | None, 
         return "transformer", f"it has {attention} attention block{'s' * (attention > 1)} among dense layers"
     if present & ops.RECURRENCES and recurrent >= convolved:
         return "recurrent", "recurrent layers hold more weights than convolutions do"
+    if not convolved and any(
+        _is_cell(body) for node in flow.nodes if node.op in ("Loop", "Scan") for body in node.graphs
+    ):
+        return "recurrent", "a loop applies a dense layer and tanh at each step"
     if present & ops.CONVOLUTIONS:
         return "convolutional", "convolutions outweigh any attention and recurrence"
     return None, "it has no convolution, attention, recurrent layer or tree ensemble"

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
+from autoep.facts.model import Architecture
 from autoep.facts.tasks import MODALITY_OF, Modality
 from autoep.graph.tracing.call import Dims
 from autoep.model.hints.inputs import Input
@@ -15,6 +16,7 @@ class Clues(NamedTuple):
     outputs: list[Output]
     operators: Set[str]
     attention: int
+    architecture: Architecture | None
     autoregressive: bool | None
 
 

@@ -1,6 +1,5 @@
 """The task of a model that takes tokens."""
 
-from autoep.graph import operators as ops
 from autoep.model.hints.decoding import scores_vocabulary
 from autoep.model.hints.inputs import Input
 from autoep.model.hints.outputs import SMALLEST_ALPHABET
@@ -14,7 +13,7 @@ _MEL_BANDS = (80, 100)
 
 def text_task(clues: Clues, tokens: Input) -> Verdict:
     outputs, length = clues.outputs, clues.input_shapes.get(tokens.name, (0,))[-1:]
-    reads_sequences = clues.attention or clues.operators & (ops.CONVOLUTIONS | ops.RECURRENCES)
+    reads_sequences = clues.attention or clues.architecture is not None
     bag_of_words = tokens.vocabulary >= _SMALLEST_VOCABULARY and len(tokens.type.shape or ()) > 1 and length != (1,)
     if tokens.vocabulary < SMALLEST_ALPHABET or not (reads_sequences or bag_of_words):
         return Verdict(None, None, "it looks integers up in a table, but they need not be text")
