@@ -62,9 +62,9 @@ def main() -> int:
         rows.append((spec["name"], f"{size:.0f}", *(f"{time * 1000:.1f}" for time in times.values()), f"{share:.1%}"))
     print_table(("Model", "MB", *(f"{name}, ms" for name in times), "select / session"), rows)
     worst = max(shares, key=shares.__getitem__)
-    print(f"The highest share is {shares[worst]:.1%}, on {worst}.")
     median, (ours, theirs) = statistics.median(large), cold_times(models[0][1])
     results = [
+        target(f"no select costs as much as the session: at most {shares[worst]:.0%}, on {worst}", shares[worst] < 1),
         target(f"select within 5% of session creation, median above {LARGE_MB} MB: {median:.1%}", median <= 0.05),
         target(
             f"import and first select ({models[0][0]['name']}) within import onnxruntime: "

@@ -36,7 +36,7 @@ def read_tensor(message: Message, external: list[ExternalData]) -> tuple[str, Te
     entries = []
     for key, value in fields(message):
         if key == _DIM:
-            dims.append(signed(value))
+            dims.append(value)  # a negative one is refused as too large
         elif key == _DATA_TYPE:
             kind = DATA_TYPES.get(value, UNKNOWN_TYPE)
         elif key == _NAME:

@@ -15,6 +15,7 @@ _LONGEST_TEXT = 1_000_000
 
 VARINT, FIXED64, BYTES, FIXED32 = 0, 1, 2, 5
 _IS_SHORT_BYTES_TAG = [8 <= key < 128 and key & 7 == BYTES for key in range(256)]
+_IS_SHORT_NUMBER_TAG = [8 <= key < 128 and key & 7 == VARINT for key in range(256)]
 
 Read = Callable[[int, int], bytes]  # offset and count to bytes
 
@@ -26,23 +27,25 @@ def tag(number: int, kind: int = BYTES) -> int:
 class Span:
     """A field that was not read. It stands in for `bytes` where the readers need it to."""
 
-    __slots__ = ("length", "read", "start")
+    __slots__ = ("head", "length", "read", "start")
 
-    def __init__(self, read: Read, start: int, length: int) -> None:
+    def __init__(self, read: Read, start: int, length: int, head: bytes = b"") -> None:
         self.read, self.start, self.length = read, start, length
+        self.head = head  # its first bytes, where they came along with an earlier read
 
     def __len__(self) -> int:
         return self.length
 
     def __getitem__(self, first: slice) -> bytes:
-        return self.read(self.start, min(first.stop, self.length))
+        count = min(first.stop, self.length)
+        return self.head[:count] if count <= len(self.head) else self.read(self.start, count)
 
     def last(self, left: int, count: int) -> bytes:
         """`count` bytes, from the place where `left` remain."""
         return self.read(self.start + self.length - left, count)
 
-    def part(self, left: int, count: int) -> "Span":
-        return Span(self.read, self.start + self.length - left, count)
+    def part(self, left: int, count: int, head: bytes) -> "Span":
+        return Span(self.read, self.start + self.length - left, count, head)
 
     def decode(self, encoding: str, errors: str) -> str:
         return self[:_LONGEST_TEXT].decode(encoding, errors)
@@ -94,7 +97,8 @@ def fields(message: Message) -> Iterator[tuple[int, Any]]:
     Raises `CutOff` when a field runs past the message.
     """
     if isinstance(message, Span):
-        data, end, beyond = b"", 0, message.length  # `beyond` counts the bytes that lie past the window
+        data, end = message.head, len(message.head)
+        beyond = message.length - end  # the bytes that lie past the window
     else:
         data, end, beyond = message, len(message), 0
     at = 0
@@ -110,6 +114,10 @@ def fields(message: Message) -> Iterator[tuple[int, Any]]:
             elif _IS_SHORT_BYTES_TAG[key] and data[at + 2] < 128:
                 size += (data[at + 2] << 7) - 128
                 at += 3
+            elif size < 128 and _IS_SHORT_NUMBER_TAG[key]:
+                at += 2
+                yield key, size
+                continue
             else:
                 key, size, at = _header(data, at)
                 if key & 7 == VARINT:
@@ -121,7 +129,7 @@ def fields(message: Message) -> Iterator[tuple[int, Any]]:
                 at = stop
             elif stop <= end + beyond and isinstance(message, Span):
                 left = end - at + beyond
-                yield key, message.last(left, size) if size <= _WINDOW else message.part(left, size)
+                yield key, message.last(left, size) if size <= _WINDOW else message.part(left, size, data[at:])
                 at, beyond = end, left - size
             else:
                 raise CutOff(f"{stop - end - beyond:,} bytes or more are missing")
