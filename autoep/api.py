@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cache, partial
 from typing import Any
 
+from autoep.environment import fill_from_environment
 from autoep.errors import UsageError
 from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
@@ -68,11 +69,7 @@ def select(
     argument that is left out.
     """
     given = {"provider": provider, "exclude": exclude, "workers": workers, "cache_dir": cache_dir, "rules": rules}
-    variables = {f"AUTOEP_{name.upper()}": name for name, value in given.items() if value is None}
-    environment = {variable: text for variable in variables if (text := os.environ.get(variable, "").strip())}
-    chosen: dict[str, Any] = given | {
-        variables[variable]: _from_variable(variables[variable], text) for variable, text in environment.items()
-    }
+    chosen, environment = fill_from_environment(given)
     try:
         workload = Workload(
             goal=_argument("goal", goal, Goal),
@@ -114,12 +111,6 @@ def _prepare_cache(cache_dir: str | None, source: ModelSource | None) -> Weights
     if source and source.files:
         return cache(partial(files_digest, source.files, cache_dir))
     return cache(partial(content_digest, source.content)) if source and source.content else None
-
-
-def _from_variable(argument: str, text: str) -> object:
-    if argument == "workers":
-        return int(text) if text.isdecimal() and len(text) < 10 else text
-    return [path.strip() for path in text.split(os.pathsep) if path.strip()] if argument == "rules" else text
 
 
 def _argument(name: str, value: object, kind: object) -> Any:

@@ -1,6 +1,5 @@
 """The commands and their flags."""
 
-import os
 from pathlib import Path
 from typing import Any, get_args
 
@@ -11,6 +10,7 @@ from autoep._version import __version__
 from autoep.cli.arguments import parse_hints, parse_names, parse_shapes
 from autoep.cli.output import show, show_json
 from autoep.cli.reports import hints_report, host_report, rules_report
+from autoep.environment import fill_from_environment
 from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.facts.workload import Goal, PrecisionLevel
 from autoep.host.lookup import described_names, find_host
@@ -152,7 +152,8 @@ def rules_commands() -> None:
 @_json
 def list_rules(rules: Flags, as_json: bool) -> None:
     """List the rules in force: the shipped table, under --rules or AUTOEP_RULES."""
-    table = load_rules(rules or [path for path in os.environ.get("AUTOEP_RULES", "").split(os.pathsep) if path.strip()])
+    chosen, _ = fill_from_environment({"rules": rules or None})
+    table = load_rules(chosen["rules"])
     if as_json:
         show_json([rule.to_dict() for rule in table])
     else:

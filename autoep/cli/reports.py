@@ -7,7 +7,7 @@ from autoep.facts.host import Host
 from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo
 from autoep.facts.shapes import shape_text
 from autoep.plan.layout import Line, line, row
-from autoep.plan.summary import host_summary
+from autoep.plan.summary import host_rows
 from autoep.rulebook.rule import Rule
 from autoep.text import listing, magnitude, megabytes
 
@@ -105,13 +105,11 @@ def _precision(precision: str | None, facts: Quantization | None) -> str | None:
 
 
 def host_report(host: Host) -> list[Line]:
-    lines = _row("Host", f"{host.name} ({host.origin})") if host.name else []
-    lines += _row("" if lines else "Host", host_summary(host))
     states = (
         f"{status.name}: " + (f"not usable. {status.problem} {status.fix or ''}" if status.problem else "available")
         for status in host.providers
     )
-    return lines + _rows("Providers", states)
+    return host_rows(host, column=16) + _rows("Providers", states)
 
 
 def rules_report(rules: Iterable[Rule]) -> list[Line]:

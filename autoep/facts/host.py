@@ -15,6 +15,14 @@ System = Literal["linux", "macos", "windows", "ios", "android", "other"]
 Arch = Literal["x86_64", "arm64", "other"]
 DeviceKind = Literal["gpu", "npu"]
 
+ARCH_SPELLINGS: dict[str, Arch] = {
+    "x86_64": "x86_64",
+    "amd64": "x86_64",
+    "x64": "x86_64",
+    "arm64": "arm64",
+    "aarch64": "arm64",
+}
+
 
 def _is_version(_: object, __: object, value: str | None) -> None:
     if value is not None:

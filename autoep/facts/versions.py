@@ -3,12 +3,18 @@
 import re
 
 
-def version_key(text: str) -> tuple[int, ...]:
-    """`1.9` sorts before `1.21`, which equals `1.21.0`. Suffixes (`6.1.0-18-amd64`, `1.22.2.post3`) are ignored."""
+def leading_version(text: str) -> str | None:
+    """The numbers that start the text, without a suffix: `6.1.0-18-amd64` gives `6.1.0`."""
     match = re.match(r"\d{1,9}(\.\d{1,9})*", text)
-    if match is None:
+    return match[0] if match else None
+
+
+def version_key(text: str) -> tuple[int, ...]:
+    """`1.9` sorts before `1.21`, which equals `1.21.0`. Suffixes are ignored."""
+    version = leading_version(text)
+    if version is None:
         raise ValueError(f'expected a version such as "1.21", got {text[:40]!r}.')
-    numbers = [int(number) for number in match[0].split(".")]
+    numbers = [int(number) for number in version.split(".")]
     while numbers and numbers[-1] == 0:
         numbers.pop()
     return tuple(numbers)

@@ -1,7 +1,5 @@
 """Families of operators, by what they do."""
 
-from collections.abc import Iterable
-
 from autoep.graph.types import Node
 
 MS = "com.microsoft:"
@@ -10,10 +8,6 @@ ML = "ai.onnx.ml:"
 
 def named(standard: str = "", microsoft: str = "") -> frozenset[str]:
     return frozenset([*standard.split(), *(MS + name for name in microsoft.split())])
-
-
-def _slot(names: Iterable[str], slot: int) -> dict[str, int]:
-    return dict.fromkeys(names, slot)
 
 
 CONVOLUTIONS = named("Conv ConvInteger QLinearConv ConvTranspose DeformConv", "FusedConv NhwcConv QLinearConv") | {
@@ -39,15 +33,14 @@ ESTIMATORS = TREES | {ML + family + kind for family in ("Linear", "SVM") for kin
 SOFTMAXES = named("Softmax LogSoftmax", "QLinearSoftmax BiasSoftmax")
 QUANTIZE = named("QuantizeLinear", "QuantizeLinear")
 DEQUANTIZE = named("DequantizeLinear", "DequantizeLinear")
+QLINEAR_LAYERS = named("QLinearConv QLinearMatMul", "QLinearConv QGemm")
 RESHAPES = named("Reshape Squeeze Unsqueeze Flatten Transpose Identity Cast CastLike Dropout")
 MEASURES = named("Shape Size")
 
 WEIGHTED = CONVOLUTIONS | PRODUCTS | RECURRENCES | PROJECTING_ATTENTIONS
 COMPUTE = WEIGHTED | ATTENTIONS | FOURIER | SEARCHES | ESTIMATORS | {EMBEDDING}
 
-_WEIGHT_SLOTS = _slot(named("QLinearConv QLinearMatMul", "QLinearConv QGemm"), 3)
-
 
 def weight_slot(node: Node) -> int:
     """Which input holds the weights of an operator in `WEIGHTED`."""
-    return _WEIGHT_SLOTS.get(node.op, 1)
+    return 3 if node.op in QLINEAR_LAYERS else 1

@@ -1,10 +1,10 @@
 """This machine, found out without opening a session or starting a process."""
 
 import os
-import re
 import sys
 
-from autoep.facts.host import Arch, Device, Host, ProviderStatus, System
+from autoep.facts.host import ARCH_SPELLINGS, Arch, Device, Host, ProviderStatus, System
+from autoep.facts.versions import leading_version
 from autoep.host import nvidia
 from autoep.host.runtime import installed_runtime
 
@@ -15,7 +15,6 @@ _SYSTEMS: dict[str, System] = {
     "ios": "ios",
     "android": "android",
 }
-_ARCHES: dict[str, Arch] = {"x86_64": "x86_64", "amd64": "x86_64", "arm64": "arm64", "aarch64": "arm64"}
 
 
 def this_host() -> Host:
@@ -23,11 +22,10 @@ def this_host() -> Host:
     arch, release = _machine(system)
     runtime = installed_runtime()
     gpus = nvidia.gpus() if nvidia.CUDA in runtime.providers or nvidia.may_have_driver() else None
-    version = re.match(r"\d{1,9}(\.\d{1,9})*", release)
     return Host(
         origin="probed",
         os=system,
-        os_version=version[0] if version else None,
+        os_version=leading_version(release),
         arch=arch,
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         ort_package=runtime.package,
@@ -50,7 +48,7 @@ def _machine(system: System) -> tuple[Arch, str]:
         import platform
 
         release = platform.mac_ver()[0]
-    return _ARCHES.get(machine.lower(), "other"), release
+    return ARCH_SPELLINGS.get(machine.lower(), "other"), release
 
 
 def _apple_devices(system: System, arch: Arch) -> tuple[Device, ...]:

@@ -8,7 +8,7 @@ import attrs
 
 from autoep.plan.layout import Line, line, row
 from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, Candidate, Decision, Reason
-from autoep.plan.summary import host_summary, inputs_summary, model_summary
+from autoep.plan.summary import host_rows, inputs_summary, model_summary
 from autoep.providers.options import set_fields
 from autoep.providers.registry import UNCONFIGURED, find_target
 from autoep.text import listing
@@ -100,8 +100,7 @@ def _situation(decision: Decision) -> list[Line]:
     lines = _row("Model", decision.model.name) if decision.model.name else []
     lines += _row("" if lines else "Model", model_summary(hints))
     lines += _row("", inputs_summary(hints)) if inputs_summary(hints) else []
-    lines += _row("Host", f"{host.name} ({host.origin})") if host.name else []
-    lines += _row("" if host.name else "Host", host_summary(host))
+    lines += host_rows(host, column=14)
     if workload.from_environment:
         lines += _row("Environment", ", ".join(f"{name}={value}" for name, value in workload.from_environment.items()))
     return lines

@@ -3,6 +3,7 @@
 from autoep.facts.host import Device, Host
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import shape_text
+from autoep.plan.layout import Line, row
 from autoep.text import magnitude, megabytes
 
 _INPUTS_SHOWN = 1
@@ -30,7 +31,12 @@ def device_summary(device: Device) -> str:
     return device.name + (f" {device.memory_gb:.0f} GB" if device.memory_gb else "")
 
 
-def host_summary(host: Host) -> str:
+def host_rows(host: Host, column: int) -> list[Line]:
+    named = row("Host", f"{host.name} ({host.origin})", column=column) if host.name else []
+    return named + row("" if named else "Host", _host_summary(host), column=column)
+
+
+def _host_summary(host: Host) -> str:
     parts = [
         *map(device_summary, host.devices),
         f"{host.os} {host.arch}",

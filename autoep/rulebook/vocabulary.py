@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
-from autoep.facts.host import Arch, DeviceKind, Host, System
+from autoep.facts.host import ARCH_SPELLINGS, Arch, DeviceKind, Host, System
 from autoep.facts.model import Architecture, AxisRole, Precision
 from autoep.facts.shapes import Sizes, resolve_sizes
 from autoep.facts.subject import Subject
@@ -42,7 +42,7 @@ def _one_of(kind: object) -> Callable[[object], object]:
 
 
 def _arch(name: object) -> object:
-    return structure({"amd64": "x86_64", "x64": "x86_64", "aarch64": "arm64"}.get(str(name).lower(), name), Arch)
+    return structure(ARCH_SPELLINGS.get(str(name).lower(), name), Arch)
 
 
 def _free_axis_roles(now: Situation) -> set[str] | None:

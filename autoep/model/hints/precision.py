@@ -12,10 +12,9 @@ from autoep.graph.types import Graph, Node, Tensor
 from autoep.model.hints.weights import weight_count
 
 _FLOATS: dict[str, Precision] = {"float32": "fp32", "float16": "fp16", "bfloat16": "bf16", "float64": "fp64"}
-_STATIC = named("QLinearConv QLinearMatMul", "QLinearConv QGemm")
 # The inputs that hold each integer operator's weight scale and weight zero point.
 _SCALE_SLOTS = {
-    **dict.fromkeys(_STATIC, (4, 5)),
+    **dict.fromkeys(ops.QLINEAR_LAYERS, (4, 5)),
     **dict.fromkeys(named("MatMulInteger ConvInteger"), (None, 3)),
     ops.MS + "DynamicQuantizeMatMul": (2, 3),
     ops.MS + "MatMulIntegerToFloat": (3, 5),
@@ -78,7 +77,7 @@ def _layer(node: Node, flow: Flow) -> _Layer | None:
     if node.op in _SCALE_SLOTS:
         scale, zero_point = ("" if slot is None else node.input(slot) for slot in _SCALE_SLOTS[node.op])
         weights = _grid(stored.type.name, scale, zero_point, flow)
-        if node.op in _STATIC:
+        if node.op in ops.QLINEAR_LAYERS:
             return _Layer("int8-static", size, weights, _grid("uint8", node.input(1), node.input(2), flow))
         return _Layer("int8-dynamic", size, weights, _Grid("uint8", False))
     if dequantize := next((step for step in path if step.op in ops.DEQUANTIZE), None):

@@ -10,9 +10,13 @@ _NOT_PARAMETERS = ("int64", "bool", "string")  # sizes, indices and masks
 def weight_count(node: Node, flow: Flow) -> int:
     """The weights that one layer multiplies by."""
     if node.op in ops.PACKED_PRODUCTS:
-        return max(node.integer("K", 0) * node.integer("N", 0), 0)
+        return _packed_count(node)
     weights = [flow.weight_of(node), flow.weight(node.input(2)) if node.op in ops.RECURRENCES else None]
     return sum(weight.size for weight in weights if weight)
+
+
+def _packed_count(node: Node) -> int:
+    return max(node.integer("K", 0) * node.integer("N", 0), 0)
 
 
 def count_parameters(graph: Graph) -> int:
@@ -26,7 +30,7 @@ def count_parameters(graph: Graph) -> int:
                 total += sum(map(count_floats, node.attributes.values()))
         for node in each.nodes:
             if node.op in ops.PACKED_PRODUCTS and node.input(1) in tensors:  # several weights share a byte
-                total += max(node.integer("K", 0) * node.integer("N", 0), 0)
+                total += _packed_count(node)
                 for name in node.inputs[1:4]:  # the packed weights, their scales and their zero points
                     tensors.pop(name, None)
         total += sum(tensor.size for tensor in tensors.values() if tensor.type.name not in _NOT_PARAMETERS)
