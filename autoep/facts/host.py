@@ -13,7 +13,9 @@ SNAPSHOT_FORMAT = 1
 
 System = Literal["linux", "macos", "windows", "ios", "android", "other"]
 Arch = Literal["x86_64", "arm64", "other"]
-DeviceKind = Literal["gpu", "npu"]
+DeviceKind = Literal["gpu", "npu", "emulator"]
+Hardware = Literal["cpu", "gpu", "npu", "emulator"]
+CpuFeature = Literal["avx2", "avx512", "vnni", "bf16", "fp16", "amx", "dotprod", "i8mm", "sve"]
 
 ARCH_SPELLINGS: dict[str, Arch] = {
     "x86_64": "x86_64",
@@ -37,19 +39,26 @@ def _is_positive(_: object, __: object, value: Any) -> None:
 @attrs.frozen
 class Device:
     kind: DeviceKind
-    vendor: str
+    vendor: str  # in lower case: nvidia, amd, intel, apple, qualcomm
     name: str
     memory_gb: float | None = attrs.field(default=None, validator=_is_positive)
     compute_capability: str | None = attrs.field(default=None, validator=_is_version)
+    integrated: bool | None = None  # for a GPU: it shares the CPU's package and memory
+    family: str | None = None  # where it decides the options: phoenix or strix, for AMD's NPUs
 
 
 @attrs.frozen
 class ProviderStatus:
-    """A provider in the installed ONNX Runtime. It is usable unless it has a `problem`."""
+    """A provider in the installed ONNX Runtime, or a plugin beside it. It is usable unless it has a `problem`."""
 
     name: str
     problem: str | None = None
     fix: str | None = None
+    reaches: tuple[Hardware, ...] | None = None  # by its own account; None leaves that to the host's devices
+    plugin: str | None = None  # the package, if it is a plugin
+    plugin_version: str | None = None
+    listed_as: str | None = None  # the name by which a provider list reaches it, if not `name`
+    session_only: bool = False  # no provider list reaches it
 
 
 @attrs.frozen(kw_only=True)
@@ -60,10 +69,20 @@ class Host:
     origin: Literal["probed", "described"] = "described"
     os: System
     os_version: str | None = attrs.field(default=None, validator=_is_version)
-    arch: Arch
-    cores: int | None = attrs.field(default=None, validator=_is_positive)
+    arch: Arch  # of this process
+    translated: bool | None = None  # the process is emulated, as under Rosetta
+    cpu_vendor: str | None = None  # in lower case, as for a device
+    cpu_features: tuple[CpuFeature, ...] | None = None
+    cores: int | None = attrs.field(default=None, validator=_is_positive)  # logical ones that this process may use
+    core_limit: Literal["quota", "affinity"] | None = None  # what holds `cores` below `machine_cores`
+    machine_cores: int | None = attrs.field(default=None, validator=_is_positive)
+    physical_cores: int | None = attrs.field(default=None, validator=_is_positive)  # of the whole machine
+    memory_gb: float | None = attrs.field(default=None, validator=_is_positive)
     ort_package: str | None = None
     ort_version: str | None = attrs.field(default=None, validator=_is_version)
+    ort_threads: int | None = attrs.field(default=None, validator=_is_positive)  # ORT_INTRA_OP_NUM_THREADS
+    ort_problem: str | None = None  # a fault of the installation as a whole
+    ort_fix: str | None = None
     devices: tuple[Device, ...] = ()
     providers: tuple[ProviderStatus, ...] = ()
 
