@@ -77,11 +77,11 @@ def test_without_onnxruntime_explain_works_and_says_what_to_install(save):
     assert "pip install onnxruntime" in done.stdout
 
 
-def test_a_broken_onnxruntime_is_one_error(save, tmp_path):
+def test_a_broken_onnxruntime_is_a_fact_of_the_host(save, tmp_path):
     save("raise ImportError('DLL load failed')", "onnxruntime/__init__.py")
-    done = run_autoep("host", PYTHONPATH=str(tmp_path))
-    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
-    assert "DLL load failed" in done.stderr
+    host = Host.from_dict(json.loads(run_autoep("host", "--json", PYTHONPATH=str(tmp_path)).stdout))
+    assert "DLL load failed" in host.ort_problem
+    assert host.providers == ()
 
 
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="builds stand-in libraries with cc")

@@ -62,12 +62,18 @@ def _installed_gpus() -> tuple[Device, ...] | None:
     return tuple(found)
 
 
+def obstacle(visible: tuple[Device, ...] | None) -> tuple[str, str] | None:
+    if visible is None and not _loads("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
+        return "No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all."
+    if visible == ():
+        return "No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+    return None
+
+
 def status(provider: str, cuda_version: str | None, visible: tuple[Device, ...] | None) -> ProviderStatus:
     """onnxruntime-gpu lists both providers on any machine, and then silently runs on the CPU."""
-    if visible is None and not _loads("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
-        return ProviderStatus(provider, "No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all.")
-    if visible == ():
-        return ProviderStatus(provider, "No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
+    if found := obstacle(visible):
+        return ProviderStatus(provider, *found)
     major = (cuda_version or "12").split(".")[0]
     preload = (
         f"Install CUDA {major} and cuDNN 9. If pip installed them (onnxruntime-gpu[cuda,cudnn]), "

@@ -6,6 +6,7 @@ import sys
 from autoep.facts.host import ARCH_SPELLINGS, Arch, Device, Host, ProviderStatus, System
 from autoep.facts.versions import leading_version
 from autoep.host import nvidia
+from autoep.host.plugins import emulators, plugin_statuses
 from autoep.host.runtime import installed_runtime
 
 _SYSTEMS: dict[str, System] = {
@@ -22,6 +23,7 @@ def this_host() -> Host:
     arch, release = _machine(system)
     runtime = installed_runtime()
     gpus = nvidia.gpus() if nvidia.CUDA in runtime.providers or nvidia.may_have_driver() else None
+    plugins = plugin_statuses()
     return Host(
         origin="probed",
         os=system,
@@ -30,11 +32,14 @@ def this_host() -> Host:
         cores=len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count(),
         ort_package=runtime.package,
         ort_version=runtime.version,
-        devices=(*(gpus or ()), *_apple_devices(system, arch)),
+        ort_problem=runtime.problem,
+        ort_fix=runtime.fix,
+        devices=(*(gpus or ()), *_apple_devices(system, arch), *emulators(plugins)),
         providers=tuple(
             nvidia.status(name, runtime.cuda_version, gpus) if name in nvidia.PROVIDERS else ProviderStatus(name)
             for name in runtime.providers
-        ),
+        )
+        + plugins,
     )
 
 

@@ -3,66 +3,97 @@
 import re
 import sys
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from autoep.errors import InputError
-from autoep.text import printable
+from autoep.facts.host import Hardware
+from autoep.facts.versions import leading_version
+from autoep.host.failures import attempt, shareable
+from autoep.host.packages import Distribution, distributions, package_folder
+
+_PLAIN_WHEEL = "onnxruntime"
+_CPU = "CPUExecutionProvider"
 
 
 class Runtime(NamedTuple):
     package: str | None = None
     version: str | None = None
-    providers: tuple[str, ...] = ()
+    providers: tuple[str, ...] = ()  # built in; none if it cannot be imported
     cuda_version: str | None = None
+    problem: str | None = None
+    fix: str | None = None
 
 
 def installed_runtime() -> Runtime:
-    try:
-        spec = find_spec("onnxruntime")
-    except (ImportError, ValueError):
-        spec = None
-    # A folder that an uninstall left behind imports as a namespace package, which has no origin.
-    return _runtime_in(Path(spec.origin).parent) if spec and spec.origin else Runtime()
+    folder = package_folder("onnxruntime")
+    return _runtime_in(folder) if folder else Runtime()
 
 
 @cache
-def _runtime_in(folder: Path) -> Runtime:
-    build = _build_info(folder)
-    if _is_plain_wheel(folder, build):
+def openvino_hardware() -> tuple[Hardware, ...] | None:
+    """What the OpenVINO inside onnxruntime-openvino can drive; None if it does not say."""
+    import onnxruntime
+
+    ids = attempt(lambda: onnxruntime.capi._pybind_state.get_available_openvino_device_ids())
+    kinds: tuple[Hardware, ...] = ("cpu", "gpu", "npu")
+    return None if ids is None else tuple(kind for kind in kinds if any(id.lower().startswith(kind) for id in ids))
+
+
+@cache
+def _runtime_in(location: str) -> Runtime:
+    folder = Path(location)
+    build, wheels = _build_info(folder), _wheels(folder.parent)
+    package, version = build.get("package_name", _PLAIN_WHEEL), build.get("__version__", "")
+    if package == _PLAIN_WHEEL and len(wheels) == 1 and wheels[0].version == version and _is_published(wheels[0]):
+        # Its providers are known, and importing it to ask costs more than all of `select`.
         apple = ("CoreMLExecutionProvider",) if sys.platform == "darwin" else ()
-        return Runtime("onnxruntime", build["__version__"], (*apple, "AzureExecutionProvider", "CPUExecutionProvider"))
+        return Runtime(package, version, (*apple, "AzureExecutionProvider", _CPU))
+    problems, providers = [], []
+    if len(wheels) > 1:
+        both = " and ".join(f"{wheel.name} {wheel.version}" for wheel in wheels)
+        problems.append(f"{both} are installed over each other.")
     try:
         import onnxruntime
 
-        providers = tuple(onnxruntime.get_available_providers())
+        listed = onnxruntime.get_available_providers()
+        version, providers = onnxruntime.__version__, listed[: listed.index(_CPU) + 1]  # plugins follow the CPU
     except Exception as error:  # a broken native library raises whatever it likes
-        raise InputError(
-            f"ONNX Runtime is installed, but cannot be imported: {printable(error)}. Uninstall every onnxruntime "
-            "package and install just one, or ask about a described host with host=."
-        ) from error
-    package = build.get("package_name", "onnxruntime")
-    return Runtime(package, onnxruntime.__version__, providers, build.get("cuda_version"))
+        problems.append(f"ONNX Runtime is installed, but cannot be imported: {shareable(error)}.")
+    return Runtime(
+        package,
+        version if leading_version(version) else None,
+        tuple(providers),
+        build.get("cuda_version"),
+        " ".join(problems) or None,
+        _repair([wheel.name for wheel in wheels] or [package]) if problems else None,
+    )
 
 
 def _build_info(folder: Path) -> dict[str, str]:
-    try:
-        text = (folder / "capi" / "build_and_package_info.py").read_text("utf-8")
-    except (OSError, ValueError):
-        return {}
+    text = _text(folder / "capi" / "build_and_package_info.py")
     return dict(re.findall(r"^(\w+) = ['\"](.*)['\"]$", text, re.MULTILINE))
 
 
-def _is_plain_wheel(folder: Path, build: dict[str, str]) -> bool:
-    """The published CPU wheel has known providers, and importing it to ask costs more than all of `select`.
+def _wheels(site: Path) -> list[Distribution]:
+    """The distributions that fill the `onnxruntime` folder. Plugins and add-ons share only the name's beginning."""
+    named = distributions(site, "onnxruntime", "ort_nightly")
+    if len(named) == 1:
+        return named
+    return [each for each in named if "\nonnxruntime/__init__.py," in "\n" + _text(each.record / "RECORD")]
 
-    A source build has the same name, but is installed from a file (`direct_url.json`) or by conda.
-    """
-    record = folder.parent / f"onnxruntime-{build.get('__version__')}.dist-info"
-    try:
-        installer = (record / "INSTALLER").read_text("utf-8")
-    except (OSError, ValueError):
-        return False
-    from_index = "conda" not in installer and not (record / "direct_url.json").exists()
-    return build.get("package_name") == "onnxruntime" and from_index
+
+def _is_published(wheel: Distribution) -> bool:
+    """A source build has the same name, but is installed from a file (`direct_url.json`) or by conda."""
+    installer = _text(wheel.record / "INSTALLER")
+    from_index = bool(installer) and "conda" not in installer and not (wheel.record / "direct_url.json").exists()
+    return wheel.name == _PLAIN_WHEEL and from_index
+
+
+def _repair(names: list[str]) -> str:
+    """Uninstalling one wheel deletes the other's files too. The plain one is mostly there as someone's dependency."""
+    wanted = next((name for name in names if name != _PLAIN_WHEEL), _PLAIN_WHEEL)
+    return f"Run `pip uninstall -y {' '.join(dict.fromkeys(names))}`, then `pip install {wanted}`."
+
+
+def _text(path: Path) -> str:
+    return attempt(path.read_text, "utf-8") or ""

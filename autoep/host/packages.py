@@ -1,0 +1,30 @@
+"""Installed Python packages, found without importing them or the slow `importlib.metadata`."""
+
+import os
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from autoep.host.failures import attempt
+
+
+class Distribution(NamedTuple):
+    name: str
+    version: str
+    record: Path  # its .dist-info folder
+
+
+def package_folder(module: str) -> str | None:
+    spec = attempt(find_spec, module)
+    # A folder that an uninstall left behind imports as a namespace package, which has no origin.
+    return os.path.dirname(spec.origin) if spec and spec.origin else None
+
+
+def distributions(site: Path, *prefixes: str) -> list[Distribution]:
+    """Those in a site-packages folder whose name, spelt as a module's, has one of these beginnings."""
+    found = []
+    for entry in attempt(os.listdir, site) or ():
+        if entry.startswith(prefixes) and entry.endswith(".dist-info"):
+            name, _, version = entry.removesuffix(".dist-info").rpartition("-")
+            found.append(Distribution(name.replace("_", "-"), version, site / entry))
+    return sorted(found)
