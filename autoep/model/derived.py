@@ -1,8 +1,11 @@
 """The hints that take a pass over the graph, and the intermediate results that they share."""
 
 from collections import Counter
+from collections.abc import Mapping
 from functools import cached_property
+from typing import TYPE_CHECKING
 
+from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.model import Architecture, FreeAxis, Precision, Quantization, TensorInfo, Work
 from autoep.facts.shapes import InputShapes, ShapesArgument, pinnable_names, resolve_sizes
 from autoep.facts.tasks import Modality
@@ -24,6 +27,9 @@ from autoep.model.hints.task.judge import find_task
 from autoep.model.hints.weights import count_parameters
 from autoep.model.hints.work import count_macs, divide_work, trace_call, work_evidence
 from autoep.text import listing
+
+if TYPE_CHECKING:
+    from autoep.placement.predictor import Predictor
 
 _EP_CONTEXT = ops.MS + "EPContext"
 _ORT_DOMAINS = ("com.microsoft", "com.ms.")
@@ -134,6 +140,25 @@ class Derived:
             precision=self._precision[2],
             macs=work_evidence(self._call[1], self._call[0]),
         )
+
+    def fit(self, query: FitQuery) -> Fit | None:
+        """How much of the graph a provider would take. None when that cannot be told."""
+        return self._predictor.fit(query)
+
+    def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
+        """Where each node would run, in execution order."""
+        return self._predictor.placed(query)
+
+    @cached_property
+    def _predictor(self) -> "Predictor":
+        from autoep.placement.predictor import Predictor
+
+        return Predictor(self._model, self._call[0], self._trace_at)
+
+    def _trace_at(self, shapes: Mapping[str, Dims]) -> Trace:
+        if shapes == self._call[0] and "If" not in self.operators:
+            return self._call[1]
+        return trace_call(self._graph, self._inputs, shapes, every_branch=True)
 
     @cached_property
     def _flow(self) -> Flow:

@@ -30,8 +30,9 @@ class Trace(NamedTuple):
         return self.values[name].shape if name in self.values else None
 
 
-def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int) -> Trace:
-    tracer = _Tracer(inputs, unknown_size)
+def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool = False) -> Trace:
+    """`every_branch` also gives shapes, but no work, to the branches that this call does not take."""
+    tracer = _Tracer(inputs, unknown_size, every_branch)
     work = tracer.run(graph)
     return Trace(tracer.values, work, unknown_size if tracer.guessed else None, tracer.uncounted)
 
@@ -39,8 +40,8 @@ def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int) -> Trace
 class _Tracer:
     """One namespace serves all subgraphs, since ONNX forbids shadowing and siblings run one after another."""
 
-    def __init__(self, inputs: Mapping[str, Value], unknown_size: int) -> None:
-        self.values, self._unknown_size = dict(inputs), unknown_size
+    def __init__(self, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool) -> None:
+        self.values, self._unknown_size, self._every_branch = dict(inputs), unknown_size, every_branch
         self.guessed, self.uncounted = False, 0
 
     def run(self, graph: Graph) -> Work:
@@ -94,6 +95,12 @@ class _Tracer:
         """The branch that the condition picks; if that is not known, the costlier."""
         condition, attributes = call.data(0), call.node.attributes
         taken = attributes.get("then_branch" if condition[0] else "else_branch") if condition else None
+        if self._every_branch and isinstance(taken, Graph):
+            uncounted = self.uncounted
+            for graph in call.node.graphs:
+                if graph is not taken:
+                    self.run(graph)
+            self.uncounted = uncounted
         outcomes = []
         for graph in [taken] if isinstance(taken, Graph) else call.node.graphs:
             outcomes.append((self.run(graph), [self.values.get(name) for name in graph.outputs]))
