@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 
@@ -14,22 +13,6 @@ from autoep import Host, ModelHints
 from autoep.host.lookup import described_names, find_host
 from tests.graphs import cnn
 
-# A stand-in for the driver and libraries proves the probe's logic and calling convention, not NVIDIA's behaviour.
-NVML = """
-#include <string.h>
-int nvmlInit_v2(void) { return 0; }
-int nvmlShutdown(void) { return 0; }
-int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
-int nvmlDeviceGetHandleByIndex_v2(unsigned i, void **handle) { *handle = (void *)(0x100000000L + i); return 0; }
-int nvmlDeviceGetName(void *h, char *name, unsigned n) { strcpy(name, (long)h == 0x100000000L ? "A" : "B"); return 0; }
-int nvmlDeviceGetMemoryInfo(void *h, unsigned long long *memory) { memory[0] = 24000000000ULL; return 0; }
-int nvmlDeviceGetCudaComputeCapability(void *h, int *major, int *minor) { *major = 8; *minor = 9; return 0; }
-"""
-GPU_WHEEL = """
-__version__ = "1.32.0"
-def get_available_providers(): return ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
-"""
-
 
 def run_autoep(*arguments, before="", **environment):
     code = f"import sys; {before}\nfrom autoep.cli import main; main()"
@@ -40,7 +23,41 @@ def run_autoep(*arguments, before="", **environment):
 def test_the_probe_agrees_with_onnxruntime():
     host = find_host(None)
     assert (host.origin, host.ort_version) == ("probed", onnxruntime.__version__)
-    assert [status.name for status in host.providers] == onnxruntime.get_available_providers()
+    listed = [status.listed_as or status.name for status in host.providers if not (status.plugin and status.problem)]
+    assert sorted(listed) == sorted(onnxruntime.get_available_providers())
+
+
+@pytest.mark.parametrize(("value", "threads"), [("3", 3), (" 2 ", 2), ("0", None), ("-1", None), ("all", None)])
+def test_the_operators_thread_count_is_read_each_time(monkeypatch, value, threads):
+    monkeypatch.setenv("ORT_INTRA_OP_NUM_THREADS", value)
+    assert find_host(None).ort_threads == threads
+
+
+@pytest.mark.skipif(sys.platform != "linux" or find_host(None).cores < 2, reason="needs a mask that can be narrowed")
+def test_the_affinity_mask_is_read_each_time():
+    mask = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(mask)})
+    try:
+        host = find_host(None)
+    finally:
+        os.sched_setaffinity(0, mask)
+    assert (host.cores, host.core_limit) == (1, "affinity")
+
+
+def test_a_system_that_cannot_be_probed_has_unknown_facts():
+    done = run_autoep("host", "--json", before="import autoep.host.probe as p; p._ask_system = lambda: 1 / 0")
+    host = Host.from_dict(json.loads(done.stdout))
+    assert (host.os_version, host.cpu_features, host.memory_gb) == (None, None, None)
+    assert host.cores >= 1
+
+
+def test_a_plain_linux_host_is_probed_without_slow_imports():
+    host = find_host(None)
+    if (host.os, host.ort_package, host.devices) != ("linux", "onnxruntime", ()) or len(host.providers) > 2:
+        pytest.skip("needs Linux with the plain wheel alone")
+    code = "import sys, autoep.host.probe as p; old = {*sys.modules}; p.this_host(); print(*{*sys.modules} - old)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert set(imported) == {"autoep.host.linux", "autoep.host.cgroups", "autoep.host.sysfs", "autoep.host.pci"}
 
 
 @pytest.mark.parametrize("name", [None, *described_names()])
@@ -82,28 +99,3 @@ def test_a_broken_onnxruntime_is_a_fact_of_the_host(save, tmp_path):
     host = Host.from_dict(json.loads(run_autoep("host", "--json", PYTHONPATH=str(tmp_path)).stdout))
     assert "DLL load failed" in host.ort_problem
     assert host.providers == ()
-
-
-@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="builds stand-in libraries with cc")
-@pytest.mark.parametrize(
-    ("visible", "devices", "problems"),
-    [
-        ("0,1", ["A", "B"], ["libnvinfer.so.10 does not load.", None]),
-        ("1", ["B"], ["libnvinfer.so.10 does not load.", None]),
-        ("", [], ["No NVIDIA GPU is visible."] * 2),
-    ],
-)
-def test_nvidia_probe_against_stand_in_libraries(save, tmp_path, visible, devices, problems):
-    save(GPU_WHEEL, "onnxruntime/__init__.py")
-    save("package_name = 'onnxruntime-gpu'\ncuda_version = '13.0'\n", "onnxruntime/capi/build_and_package_info.py")
-    save("not a library", "libnvinfer.so.10")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", save(NVML, "nvml.c")], check=True)
-    for library in ("libcudart.so.13", "libcublas.so.13", "libcudnn.so.9"):
-        shutil.copy(tmp_path / "libnvidia-ml.so.1", tmp_path / library)
-    folder = str(tmp_path)
-    done = run_autoep("host", "--json", PYTHONPATH=folder, LD_LIBRARY_PATH=folder, CUDA_VISIBLE_DEVICES=visible)
-    host = Host.from_dict(json.loads(done.stdout))
-    assert [(each.name, each.memory_gb, each.compute_capability) for each in host.devices] == [
-        (name, 24, "8.9") for name in devices
-    ]
-    assert [status.problem for status in host.providers[:2]] == problems

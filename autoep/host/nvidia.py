@@ -1,40 +1,84 @@
-"""NVIDIA GPUs, and whether the libraries that ORT's providers need will load."""
+"""NVIDIA GPUs, as the driver lists them and as CUDA numbers them."""
 
 import os
 import sys
+from collections.abc import Mapping, Sequence
 from functools import cache
+from typing import NamedTuple
 
-from autoep.facts.host import Device, ProviderStatus
+import attrs
 
-CUDA, TENSORRT = PROVIDERS = ("CUDAExecutionProvider", "TensorrtExecutionProvider")
+from autoep.facts.host import Device
+from autoep.facts.versions import version_key
+from autoep.host.libraries import loads
+from autoep.host.machine import gigabytes
 
 _WINDOWS = sys.platform == "win32"
-_NAME_BYTES = 96
+_TEXT_BYTES = 96
+_NOT_SUPPORTED = 3
 
 
-def may_have_driver() -> bool:
-    """Cheaper than loading a library to find out. WSL has /dev/dxg in place of the driver's own device."""
-    return _WINDOWS or any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg")))
+class Gpu(NamedTuple):
+    device: Device
+    uuid: str = ""  # identifies the machine, so it stays out of the device
 
 
-def gpus() -> tuple[Device, ...] | None:
+def visible_gpus() -> tuple[Device, ...] | None:
     """The GPUs that CUDA would see, in its order; None without a driver."""
-    installed, mask = _installed_gpus(), os.environ.get("CUDA_VISIBLE_DEVICES")
-    if installed is None or mask is None:
-        return installed
+    installed = installed_gpus()
+    return None if installed is None else in_cuda_order(installed, os.environ)
+
+
+def obstacle(visible: tuple[Device, ...] | None) -> tuple[str, str] | None:
+    """A cause and its fix. A Jetson may have a driver without the library that lists GPUs."""
+    if visible is None and not loads("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
+        return "No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all."
+    if visible == ():
+        return "No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+    return None
+
+
+def in_cuda_order(installed: Sequence[Gpu], environment: Mapping[str, str]) -> tuple[Device, ...]:
+    if environment.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
+        installed = sorted(installed, key=_speed, reverse=True)
+    mask = environment.get("CUDA_VISIBLE_DEVICES")
+    if mask is None:
+        return tuple(gpu.device for gpu in installed)
     visible = []
     for entry in map(str.strip, mask.split(",")):  # CUDA stops at the first entry that it cannot use
-        if entry.isdecimal() and int(entry) < len(installed):
-            visible.append(installed[int(entry)])
-        elif entry.startswith(("GPU-", "MIG-")) and installed:
-            visible.append(Device("gpu", "nvidia", "NVIDIA GPU"))
+        named = [gpu for index, gpu in enumerate(installed) if _names(entry, index, gpu)]
+        if len(named) == 1:
+            visible.append(named[0].device)
+        elif entry.startswith("MIG-") and installed:
+            visible.append(Device("gpu", "nvidia", "NVIDIA MIG instance", integrated=False))
         else:
             break
     return tuple(visible)
 
 
+def with_driver_facts(found: tuple[Device, ...], nvidia: tuple[Device, ...], directml: bool) -> tuple[Device, ...]:
+    """NVIDIA's driver knows its GPUs better than the system does, and CUDA numbers them its own way."""
+    if directml:  # which counts adapters as the system does, whatever CUDA sees
+        capabilities = {gpu.name: gpu.compute_capability for gpu in nvidia}
+        return tuple(attrs.evolve(each, compute_capability=capabilities.get(each.name)) for each in found)
+    if any(each.vendor == "nvidia" and each.integrated for each in found):
+        nvidia = tuple(attrs.evolve(gpu, integrated=True) for gpu in nvidia)
+    rest = iter(nvidia)
+    in_place = [next(rest, None) if each.vendor == "nvidia" else each for each in found]
+    return (*filter(None, in_place), *rest)
+
+
+def _names(entry: str, index: int, gpu: Gpu) -> bool:
+    return entry == str(index) or (entry.startswith("GPU-") and gpu.uuid.startswith(entry))
+
+
+def _speed(gpu: Gpu) -> tuple[tuple[int, ...], int]:
+    """CUDA does not publish its measure. Whole gigabytes, so that a little reserved memory does not part twins."""
+    return version_key(gpu.device.compute_capability or "0")[:1], round(gpu.device.memory_gb or 0)
+
+
 @cache
-def _installed_gpus() -> tuple[Device, ...] | None:
+def installed_gpus() -> tuple[Gpu, ...] | None:
     """Asks the management library, since starting CUDA itself would break a later fork."""
     import ctypes
 
@@ -45,59 +89,23 @@ def _installed_gpus() -> tuple[Device, ...] | None:
     except (OSError, AttributeError):
         return None
     count = ctypes.c_uint()
-    nvml.nvmlDeviceGetCount_v2(ctypes.byref(count))
     found = []
-    for index in range(count.value):  # a call that fails leaves its zeros, which read as unknown
-        handle, name = ctypes.c_void_p(), ctypes.create_string_buffer(_NAME_BYTES)
-        memory, major, minor = (ctypes.c_ulonglong * 3)(), ctypes.c_int(), ctypes.c_int()
-        if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
-            continue
-        nvml.nvmlDeviceGetName(handle, name, _NAME_BYTES)
-        nvml.nvmlDeviceGetMemoryInfo(handle, memory)
-        nvml.nvmlDeviceGetCudaComputeCapability(handle, ctypes.byref(major), ctypes.byref(minor))
-        label = name.value.decode(errors="replace") or "NVIDIA GPU"
-        capability = f"{major.value}.{minor.value}" if major.value else None
-        found.append(Device("gpu", "nvidia", label, round(memory[0] / 1e9, 1) or None, capability))
-    nvml.nvmlShutdown()
-    return tuple(found)
-
-
-def obstacle(visible: tuple[Device, ...] | None) -> tuple[str, str] | None:
-    if visible is None and not _loads("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
-        return "No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all."
-    if visible == ():
-        return "No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
-    return None
-
-
-def status(provider: str, cuda_version: str | None, visible: tuple[Device, ...] | None) -> ProviderStatus:
-    """onnxruntime-gpu lists both providers on any machine, and then silently runs on the CPU."""
-    if found := obstacle(visible):
-        return ProviderStatus(provider, *found)
-    major = (cuda_version or "12").split(".")[0]
-    preload = (
-        f"Install CUDA {major} and cuDNN 9. If pip installed them (onnxruntime-gpu[cuda,cudnn]), "
-        "call onnxruntime.preload_dlls() first."
-    )
-    needed = dict.fromkeys([_library("cudart", major), _library("cublas", major), _library("cudnn", "9")], preload)
-    if provider == TENSORRT:
-        needed["nvinfer_10.dll" if _WINDOWS else "libnvinfer.so.10"] = "Install TensorRT 10 on the library path."
-    for library, fix in needed.items():
-        if not _loads(library):
-            return ProviderStatus(provider, f"{library} does not load.", fix)
-    return ProviderStatus(provider)
-
-
-def _library(name: str, major: str) -> str:
-    return f"{name}64_{major}.dll" if _WINDOWS else f"lib{name}.so.{major}"
-
-
-def _loads(library: str) -> bool:
-    """Not remembered: the caller may yet preload the library, or import a PyTorch that does."""
-    import ctypes
-
     try:
-        ctypes.CDLL(library, winmode=0)  # search PATH on Windows, as ORT does
-    except OSError:
-        return False
-    return True
+        if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
+            return None
+        for index in range(count.value):  # a call that fails leaves its zeros, which read as unknown
+            handle, memory, major, minor = ctypes.c_void_p(), (ctypes.c_uint64 * 3)(), ctypes.c_int(), ctypes.c_int()
+            name, uuid = ctypes.create_string_buffer(_TEXT_BYTES), ctypes.create_string_buffer(_TEXT_BYTES)
+            if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
+                continue
+            nvml.nvmlDeviceGetName(handle, name, _TEXT_BYTES)
+            nvml.nvmlDeviceGetUUID(handle, uuid, _TEXT_BYTES)
+            nvml.nvmlDeviceGetCudaComputeCapability(handle, ctypes.byref(major), ctypes.byref(minor))
+            shares_memory = nvml.nvmlDeviceGetMemoryInfo(handle, memory) == _NOT_SUPPORTED
+            label = name.value.decode(errors="replace") or "NVIDIA GPU"
+            capability = f"{major.value}.{minor.value}" if major.value else None
+            device = Device("gpu", "nvidia", label, gigabytes(memory[0]), capability, integrated=shares_memory)
+            found.append(Gpu(device, uuid.value.decode(errors="replace")))
+    finally:
+        nvml.nvmlShutdown()
+    return tuple(found)

@@ -25,8 +25,9 @@ class Plugin(NamedTuple):
     oldest_ort: str
     needs: str  # the fix when it offers no device
     emulator: str | None = None  # what its device of type CPU really is
-    private_name: str | None = None  # for a plugin whose usual name ORT drops from a provider list
-    listable: bool = True
+    private_name: str | None = None  # to register it under, if not `name`
+    listable: bool = True  # a provider list can reach it
+    one_device: bool = False  # it refuses more, and chooses the GPU itself
 
 
 _TENSORRT_RTX = Plugin(
@@ -35,6 +36,15 @@ _TENSORRT_RTX = Plugin(
     "providers_nv_tensorrt_rtx",
     "1.24",
     "It needs an RTX GPU of compute capability 8.6, 8.9, or 12.0 and later.",
+)
+_QNN = Plugin(
+    "QNNExecutionProvider",
+    "onnxruntime_qnn",
+    "providers_qnn",
+    "1.24.2",
+    "It needs a Snapdragon with its NPU driver.",
+    emulator="QNN emulator",
+    private_name="QNNPluginExecutionProvider",
 )
 _PLUGINS = (
     _TENSORRT_RTX,
@@ -46,15 +56,7 @@ _PLUGINS = (
         "It needs an Intel CPU, or an Intel GPU or NPU with its driver.",
         listable=False,
     ),
-    Plugin(
-        "QNNExecutionProvider",
-        "onnxruntime_qnn",
-        "providers_qnn",
-        "1.24.2",
-        "It needs a Snapdragon with its NPU driver.",
-        emulator="QNN emulator",
-        private_name="QNNPluginExecutionProvider",
-    ),
+    _QNN,
     Plugin(
         "WebGpuExecutionProvider",
         "onnxruntime_ep_webgpu",
@@ -62,6 +64,9 @@ _PLUGINS = (
         "1.24.4",
         "It needs a GPU with a Vulkan, Direct3D 12 or Metal driver.",
         emulator="WebGPU software adapter",
+        # Registering a name twice is refused, and its next session then crashes. So the usual one stays the caller's.
+        private_name="autoep-webgpu",
+        one_device=True,
     ),
 )
 _LISTS_REACH_PLUGINS = "1.25"
@@ -140,7 +145,7 @@ def _rtx_obstacle() -> tuple[str, str] | None:
     """Importing that plugin writes into its folder and loads large libraries, so it is spared where it cannot work."""
     from autoep.host import nvidia
 
-    gpus = attempt(nvidia.gpus)
+    gpus = attempt(nvidia.visible_gpus)
     if obstacle := nvidia.obstacle(gpus):
         return obstacle
     capabilities = [version_key(gpu.compute_capability) if gpu.compute_capability else None for gpu in gpus or ()]
@@ -150,7 +155,7 @@ def _rtx_obstacle() -> tuple[str, str] | None:
 
 
 def _load(plugin: Plugin) -> list["OrtEpDevice"]:
-    """Leaves a registration of the caller's own alone: WebGPU crashes the process if it is registered twice."""
+    """Registers the plugin, unless the caller has done so in a way that serves."""
     import onnxruntime
 
     devices = _devices(plugin)
@@ -179,11 +184,13 @@ def _devices(plugin: Plugin) -> list["OrtEpDevice"]:
     name = min((device.ep_name for device in own), key=lambda name: (_is_dropped(plugin, name), len(name)), default="")
     own = [device for device in own if device.ep_name == name]
     hardware = [device for device in own if _type(device) != "CPU"]
-    return hardware if plugin.emulator and hardware else own
+    offered = hardware if plugin.emulator and hardware else own
+    return offered[:1] if plugin.one_device else offered
 
 
 def _is_dropped(plugin: Plugin, registered_as: str) -> bool:
-    return plugin.private_name is not None and registered_as == plugin.name
+    """QNN takes the name of its registration, and ORT silently drops the usual one from a provider list."""
+    return plugin is _QNN and registered_as == plugin.name
 
 
 def _type(device: "OrtEpDevice") -> str:

@@ -12,6 +12,7 @@ from autoep.host.failures import attempt, shareable
 from autoep.host.packages import Distribution, distributions, package_folder
 
 _PLAIN_WHEEL = "onnxruntime"
+_WHEEL_NAMES = ("onnxruntime", "ort_nightly")
 _CPU = "CPUExecutionProvider"
 
 
@@ -26,7 +27,7 @@ class Runtime(NamedTuple):
 
 def installed_runtime() -> Runtime:
     folder = package_folder("onnxruntime")
-    return _runtime_in(folder) if folder else Runtime()
+    return _runtime_in(folder) if folder else _remains(tuple(sys.path))
 
 
 @cache
@@ -69,17 +70,29 @@ def _runtime_in(location: str) -> Runtime:
     )
 
 
+@cache
+def _remains(search_path: tuple[str, ...]) -> Runtime:
+    """Uninstalling one of two wheels takes the files of both, and pip still believes in the other."""
+    for site in map(Path, search_path):
+        names = [each.name for each in distributions(site, *_WHEEL_NAMES) if _is_full_wheel(each)]
+        if names and not (site / "onnxruntime" / "__init__.py").exists():
+            return Runtime(names[0], problem=f"{names[0]} is installed, but its files are gone.", fix=_repair(names))
+    return Runtime()
+
+
 def _build_info(folder: Path) -> dict[str, str]:
     text = _text(folder / "capi" / "build_and_package_info.py")
     return dict(re.findall(r"^(\w+) = ['\"](.*)['\"]$", text, re.MULTILINE))
 
 
 def _wheels(site: Path) -> list[Distribution]:
-    """The distributions that fill the `onnxruntime` folder. Plugins and add-ons share only the name's beginning."""
-    named = distributions(site, "onnxruntime", "ort_nightly")
-    if len(named) == 1:
-        return named
-    return [each for each in named if "\nonnxruntime/__init__.py," in "\n" + _text(each.record / "RECORD")]
+    named = distributions(site, *_WHEEL_NAMES)
+    return named if len(named) == 1 else [each for each in named if _is_full_wheel(each)]
+
+
+def _is_full_wheel(distribution: Distribution) -> bool:
+    """Whether it fills the `onnxruntime` folder. Plugins and add-ons share only the beginning of the name."""
+    return "\nonnxruntime/__init__.py," in "\n" + _text(distribution.record / "RECORD")
 
 
 def _is_published(wheel: Distribution) -> bool:
@@ -90,7 +103,7 @@ def _is_published(wheel: Distribution) -> bool:
 
 
 def _repair(names: list[str]) -> str:
-    """Uninstalling one wheel deletes the other's files too. The plain one is mostly there as someone's dependency."""
+    """Keeps the accelerated wheel: the plain one is mostly there as some package's dependency."""
     wanted = next((name for name in names if name != _PLAIN_WHEEL), _PLAIN_WHEEL)
     return f"Run `pip uninstall -y {' '.join(dict.fromkeys(names))}`, then `pip install {wanted}`."
 

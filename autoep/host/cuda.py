@@ -1,0 +1,82 @@
+"""Whether the libraries behind the CUDA and TensorRT providers load, and if not, why."""
+
+import sys
+from typing import NamedTuple
+
+from autoep.facts.versions import version_key
+from autoep.host.libraries import is_in_pip_package, loads
+from autoep.host.runtime import Runtime
+
+_WINDOWS = sys.platform == "win32"
+_CUDA_MAJORS = (14, 13, 12, 11)
+_PRELOAD = "Call onnxruntime.preload_dlls() first, or import PyTorch."
+_EXTRAS = 'Run `pip install "onnxruntime-gpu[cuda,cudnn]"`, and call onnxruntime.preload_dlls() first.'
+
+
+class _Product(NamedTuple):
+    name: str
+    major: int
+    libraries: list[str]
+    by_major: dict[int, str]  # the library that gives away each major version
+    install: str
+    preload: str = _PRELOAD
+
+
+def obstacle(runtime: Runtime, tensorrt: bool) -> tuple[str, str] | None:
+    """A cause and its fix. onnxruntime-gpu lists both providers on any machine, and then silently runs on the CPU."""
+    cuda = _cuda(runtime)
+    for product in (cuda, _cudnn(cuda.major), *([_tensorrt(cuda.major)] if tensorrt else [])):
+        missing = [library for library in product.libraries if not loads(library)]
+        if not missing:
+            continue
+        absent = [library for library in missing if not is_in_pip_package(library)]
+        if not absent:
+            return f"{missing[0]} is installed only as a pip package, where ORT does not look.", product.preload
+        needed = f"{product.name} {product.major}"
+        if product.by_major.get(product.major) in absent and (other := _installed_major(product.by_major)):
+            found = f"{product.name} {other}"
+            return f"{absent[0]} does not load: this ORT needs {needed}, and {found} is installed.", product.install
+        return f"{absent[0]} does not load.", product.install
+    return None
+
+
+def _cuda(runtime: Runtime) -> _Product:
+    runtimes = {major: _file("cudart", major) for major in _CUDA_MAJORS}
+    # A source build may not say which CUDA it wants.
+    major = version_key(runtime.cuda_version)[0] if runtime.cuda_version else _installed_major(runtimes) or 12
+    version = version_key(runtime.version or "0")
+    libraries = [_file(name, major) for name in ("cudart", "cublasLt", "cublas")]
+    if version < (1, 28):
+        libraries.append(_file("cufft", major - 1))
+    if not _WINDOWS:
+        libraries.append(_file("curand", 10))
+        if major >= 12 and version < (1, 23):
+            libraries.append(_file("nvrtc", major))
+    older = ' For CUDA 12, run `pip install "onnxruntime-gpu<1.27"`.' if major == 13 else ""
+    return _Product("CUDA", major, libraries, runtimes, _EXTRAS + older)
+
+
+def _cudnn(cuda_major: int) -> _Product:
+    """From ORT 1.28 CUDA loads without it, but then fails on the first convolution."""
+    major, files = 9 if cuda_major >= 12 else 8, {major: _file("cudnn", major) for major in (9, 8)}
+    return _Product("cuDNN", major, [files[major]], files, _EXTRAS)
+
+
+def _tensorrt(cuda_major: int) -> _Product:
+    pattern = "{}_{}.dll" if _WINDOWS else "lib{}.so.{}"
+    return _Product(
+        "TensorRT",
+        10,
+        [pattern.format(name, 10) for name in ("nvinfer", "nvonnxparser")],
+        {major: pattern.format("nvinfer", major) for major in (11, 10, 8)},
+        f'Put TensorRT 10 on the library path, or run `pip install "tensorrt-cu{cuda_major}<11"` and import it first.',
+        preload="Import tensorrt first.",
+    )
+
+
+def _file(name: str, major: int) -> str:
+    return f"{name}64_{major}.dll" if _WINDOWS else f"lib{name}.so.{major}"
+
+
+def _installed_major(by_major: dict[int, str]) -> int | None:
+    return next((major for major, library in by_major.items() if is_in_pip_package(library) or loads(library)), None)

@@ -1,0 +1,58 @@
+"""What each system's probe finds out about the hardware."""
+
+import os
+from typing import NamedTuple
+
+from autoep.facts.host import Arch, CpuFeature, Device
+
+
+class Machine(NamedTuple):
+    """The facts that do not change while a process runs. `None` means unknown."""
+
+    arch: Arch = "other"
+    os_version: str | None = None
+    translated: bool | None = None
+    cpu_vendor: str | None = None
+    cpu_features: tuple[CpuFeature, ...] | None = None
+    cores: int | None = None
+    physical_cores: int | None = None
+    core_quota: int | None = None
+    memory_gb: float | None = None
+    devices: tuple[Device, ...] | None = None
+
+
+def gigabytes(size: int | None) -> float | None:
+    return round(size / 1e9, 2) or None if size and size > 0 else None
+
+
+def cpu_vendor(label: str) -> str | None:
+    """From the processor's own label, such as `GenuineIntel`."""
+    label = label.strip().lower()
+    return next((name for name in ("intel", "amd", "apple", "qualcomm") if name in label), label or None)
+
+
+def read(path: str, until: bytes | None = None) -> str:
+    """A file of /proc or /sys, or "" if it cannot be read. Unbuffered, since a server has hundreds to read."""
+    data = b""
+    try:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            while not (until and until in data) and (more := os.read(descriptor, 4096)):
+                data += more
+        finally:
+            os.close(descriptor)
+    except OSError:
+        return ""
+    return (data.partition(until)[0] if until else data).decode(errors="replace").strip()
+
+
+def entries(folder: str) -> list[str]:
+    try:
+        return sorted(os.listdir(folder))
+    except OSError:
+        return []
+
+
+def number(text: str) -> int | None:
+    """A count above zero; None for `max`, `-1` and anything else."""
+    return int(text) or None if text.isdecimal() and len(text) <= 20 else None

@@ -1,0 +1,52 @@
+"""A Mac or an iPhone, from sysctl."""
+
+import ctypes
+from collections.abc import Callable
+
+from autoep.facts.host import Arch, CpuFeature, Device
+from autoep.facts.versions import leading_version
+from autoep.host.machine import Machine, cpu_vendor, gigabytes
+
+_FEATURES: dict[Arch, dict[CpuFeature, str]] = {
+    "x86_64": {"avx2": "avx2_0", "avx512": "avx512f"},
+    "arm64": {"bf16": "arm.FEAT_BF16", "fp16": "arm.FEAT_FP16", "dotprod": "arm.FEAT_DotProd", "i8mm": "arm.FEAT_I8MM"},
+}
+
+
+def sysctl(name: str) -> bytes:
+    """The raw value; empty if this system has none of that name."""
+    try:
+        call = ctypes.CDLL(None).sysctlbyname
+    except (OSError, AttributeError):
+        return b""
+    value, size = ctypes.create_string_buffer(256), ctypes.c_size_t(256)
+    failed = call(name.encode(), value, ctypes.byref(size), None, ctypes.c_size_t(0))
+    return b"" if failed else value.raw[: size.value]
+
+
+def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:
+    def number(name: str) -> int | None:
+        return int.from_bytes(ask(name), "little") or None
+
+    def text(name: str) -> str:
+        return ask(name).rstrip(b"\0").decode(errors="replace")
+
+    arch: Arch = "x86_64" if processor == "x86_64" else "arm64"  # an iPhone gives its model instead
+    cores, translated = number("hw.logicalcpu"), bool(number("sysctl.proc_translated"))
+    apple_silicon = arch == "arm64" or translated
+    chip = text("machdep.cpu.brand_string")
+    # Core ML reaches whatever GPU a Mac has, and the Neural Engine only from an arm64 process.
+    name = f"{chip} GPU" if chip.startswith("Apple") else "Apple GPU"
+    gpu = Device("gpu", "apple", name, integrated=apple_silicon or None)
+    features = tuple(feature for feature, key in _FEATURES[arch].items() if number(f"hw.optional.{key}"))
+    return Machine(
+        arch=arch,
+        os_version=leading_version(text("kern.osproductversion")),
+        translated=translated if cores else None,
+        cpu_vendor="apple" if apple_silicon else cpu_vendor(text("machdep.cpu.vendor")),
+        cpu_features=features if cores else None,
+        cores=cores,
+        physical_cores=number("hw.physicalcpu"),
+        memory_gb=gigabytes(number("hw.memsize")),
+        devices=(gpu, Device("npu", "apple", "Neural Engine")) if arch == "arm64" else (gpu,),
+    )
