@@ -13,8 +13,9 @@ from autoep.graph.operators import named
 from autoep.graph.order import execution_order
 from autoep.graph.tracing.call import is_small
 from autoep.graph.tracing.trace import Trace
-from autoep.graph.types import Graph, LongList, Node, Tensor, constant_of
+from autoep.graph.types import Graph, LongList, Model, Node, Tensor, constant_of
 from autoep.placement.fusions import simplified
+from autoep.placement.reshapes import ReshapeTargets
 from autoep.placement.steps import ABSENT, Axes, Operand, Step
 
 # ORT keeps DequantizeLinear, so that a provider can still see the quantised weights.
@@ -30,19 +31,21 @@ _SHAPED_BY = {
 }
 
 
-def fold(graph: Graph, usual: Trace, other: Trace, pins: Mapping[str, int], all_pinned: bool) -> list[Step]:
-    folder = _Folder(usual, other, pins)
-    for name in graph.inputs:
-        folder.admit(graph, name, all_pinned)
-    return folder.scope(graph)[0]
+def fold(model: Model, usual: Trace, other: Trace, pins: Mapping[str, int], all_pinned: bool) -> list[Step]:
+    folder = _Folder(model, usual, other, pins)
+    for name in model.graph.inputs:
+        folder.admit(model.graph, name, all_pinned)
+    return folder.scope(model.graph)[0]
 
 
 class _Folder:
     """One namespace serves all subgraphs, as in the tracer. A node that ORT removes leaves only an alias in it."""
 
-    def __init__(self, usual: Trace, other: Trace, pins: Mapping[str, int]) -> None:
+    def __init__(self, model: Model, usual: Trace, other: Trace, pins: Mapping[str, int]) -> None:
         self._usual, self._other, self._pins = usual, other, pins
         self._operands = {"": ABSENT}
+        self._targets = ReshapeTargets(model.graph, usual, other)
+        self._opset = model.opsets.get("ai.onnx", 1)
         self._macs = Counter[int]()
         for node, count in usual.work:
             self._macs[id(node)] += count
@@ -51,7 +54,8 @@ class _Folder:
         """A graph's input, of which ORT knows just what the file declares."""
         shape = (self._usual.shape(name) if pinned else None) or self._declared(graph, name)
         static = pinned or _is_static(shape)
-        self._operands[name] = Operand(name, graph.type_of(name).name, shape, static, shape is None and not static)
+        unranked = shape is None and not static
+        self._operands[name] = Operand(name, graph.type_of(name).name, shape, static, unranked, unranked)
 
     def scope(self, graph: Graph) -> tuple[list[Step], list[Operand]]:
         """The steps of a graph or a body, and its results."""
@@ -62,7 +66,7 @@ class _Folder:
     def _walk(self, graph: Graph, steps: list[Step]) -> list[Operand]:
         self._operands.update((name, _constant(name, tensor)) for name, tensor in graph.initializers.items() if name)
         for node in execution_order(graph):
-            inputs = tuple(map(self._operand, node.inputs))
+            inputs = self._targets.rewritten(node, tuple(map(self._operand, node.inputs)))
             outputs = self._replacement(node, inputs, steps)
             if outputs is None:
                 steps.append((self._control_flow if node.graphs else self._step)(graph, node, inputs))
@@ -86,10 +90,10 @@ class _Folder:
             return [first]
         if node.op in _NEVER_FOLDED or not (all(each.constant for each in inputs) or _measures_fixed(node, first)):
             return None
-        folded = []
+        types, folded = [each.type for each in inputs], []
         for index, name in enumerate(node.outputs):
             shape, values = self._usual.values.get(name) or (None, None)
-            kind = result_type(node, index, [each.type for each in inputs])
+            kind = result_type(node, index, types)
             folded.append(Operand(name, kind, shape, static=True, constant=True, stored=True, values=values))
         return folded
 
@@ -107,16 +111,25 @@ class _Folder:
             and all(is_small(self._other.shape(name) or ()) for name in node.outputs)
         )
         opaque = not sizes and _is_opaque(node, inputs)
+        unranked = opaque and self._loses_rank(node, inputs)
         stored = node.op in ops.DEQUANTIZE and all(each.constant for each in inputs)
+        # Where the tracer knows no rule for a shape, ORT most often does.
+        presumed_static = not opaque and all(each.static for each in inputs)
         types, outputs = [each.type for each in inputs], []
         for index, name in enumerate(node.outputs):
             shape = self._shape(graph, name, opaque)
-            # Where the tracer knows no rule, ORT most often does.
-            static = _is_static(shape) if shape is not None else not opaque and all(each.static for each in inputs)
+            static = presumed_static if shape is None else _is_static(shape)
             kind = graph.type_of(name).name
             kind = result_type(node, index, types) if kind == UNKNOWN else kind
-            outputs.append(Operand(name, kind, shape, static, opaque and not static, False, stored, sizes))
+            lost = unranked and graph.type_of(name).shape is None
+            outputs.append(Operand(name, kind, shape, static, opaque and not static, lost, stored=stored, sizes=sizes))
         return Step(node, inputs, tuple(outputs), 0 if sizes else self._work(node), sizes)
+
+    def _loses_rank(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
+        """Only from opset 14 does ORT take a Reshape's rank from the length of its target."""
+        if node.op == "Reshape":
+            return self._opset < 14 and not all(each.constant for each in inputs[1:])
+        return any(each.unranked for each in inputs)
 
     def _control_flow(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> Step:
         bodies, captured = [], dict[str, None]()

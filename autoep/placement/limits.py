@@ -39,9 +39,9 @@ class Case(NamedTuple):
 
 
 def applies(limit: Limit, setting: Setting) -> bool:
-    return ("before" not in limit or setting.is_before(limit["before"])) and setting.opset < limit.get(
-        "below_opset", setting.opset + 1
-    )
+    if "before" in limit and not setting.is_before(limit["before"]):
+        return False
+    return "below_opset" not in limit or setting.opset < limit["below_opset"]
 
 
 def breach(limit: Limit, step: Step, setting: Setting, taken: Mapping[str, str], grouped: bool) -> str:
@@ -83,6 +83,10 @@ def _types(case: Case, names: list[str]) -> Iterator[str]:
 def _rank(case: Case, bounds: list[int]) -> Iterator[str]:
     ranks = (len(each.shape) for each in case.inputs if each.shape is not None)
     return (f"not at rank {rank}" for rank in ranks if not bounds[0] <= rank <= bounds[1])
+
+
+def _ranked(case: Case, _: bool) -> Iterator[str]:
+    return ("the rank of an input is not known" for each in case.inputs if each.unranked)
 
 
 def _sizes(case: Case, bounds: list[int]) -> Iterator[str]:
@@ -147,6 +151,7 @@ CHECKS: dict[str, Callable[[Case, Any], Iterator[str]]] = {
     "opset": _opset,
     "types": _types,
     "rank": _rank,
+    "ranked": _ranked,
     "sizes": _sizes,
     "static": _static,
     "constant": _constant,

@@ -59,14 +59,14 @@ def _refusals(steps: list[Step], support: Support, inner: dict[int, list[Layout]
 def _join_quantizers(steps: list[Step], refusals: list[str]) -> None:
     """A node with DequantizeLinear before it and QuantizeLinear after it is taken or left together with them."""
     maker = {step.outputs[0].name: index for index, step in enumerate(steps)}
-    fates = defaultdict[int, list[str]](list)
+    quantizers, fates = defaultdict[int, list[int]](list), defaultdict[int, list[str]](list)
     for index, step in enumerate(steps):
-        centre = maker.get(step.input(0).name) if step.op in ops.QUANTIZE else None
-        if centre is None:
-            continue
+        if step.op in ops.QUANTIZE and step.input(0).name in maker:
+            quantizers[maker[step.input(0).name]].append(index)
+    for centre, after in quantizers.items():
         sources = [maker[name] for name in steps[centre].reads() if name in maker]
-        if members := [source for source in sources if steps[source].op in ops.DEQUANTIZE]:
-            for member in (*members, index):
+        if before := [source for source in sources if steps[source].op in ops.DEQUANTIZE]:
+            for member in (*before, *after):
                 fates[member].append(refusals[centre] and "the node that it quantises is refused")
     for member, verdicts in fates.items():  # ORT copies a shared DequantizeLinear for each of its readers
         refusals[member] = min(verdicts)

@@ -51,7 +51,7 @@ class Predictor:
         if usual.uncounted > len(usual.work):  # a share of the few layers that were traced would mislead
             return []
         other = usual if stretched == shapes else self._trace_at(stretched)
-        return fold(self._model.graph, usual, other, pins, all_pinned)
+        return fold(self._model, usual, other, pins, all_pinned)
 
     def _sized(self, pins: Mapping[str, int], stretch: int) -> Shapes:
         """The usual shapes with the pins applied, and each axis that stays free stretched."""

@@ -15,6 +15,7 @@ class Operand(NamedTuple):
     shape: Axes | None = None  # None for a free axis, or for a rank that was not traced
     static: bool = False
     opaque: bool = False  # its shape follows from values that are only known in a call
+    unranked: bool = False  # ORT does not even know its rank
     constant: bool = False
     stored: bool = False  # a constant, or a dequantised one
     sizes: bool = False  # the result of shape arithmetic

@@ -1,0 +1,122 @@
+"""Score the predicted placement against ONNX Runtime: real QNN and WebGPU sessions, and its usability checker."""
+
+import argparse
+import json
+import logging
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+
+import autoep
+from autoep.facts.fit import FitQuery
+from autoep.model.analysis import Analysis
+from autoep.model.source import open_model
+from benchmarks import placement_oracle as oracle
+from benchmarks.corpus.manifest import MODELS, Spec, load_manifest, model_path
+from benchmarks.report import print_table, target
+
+LEAST_SHARE, MOST_PARTITIONS = 0.9, 3
+TARGETS = (*oracle.OPENED, *oracle.CHECKED)
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("dir", type=Path, help="the folder that benchmarks.corpus.build filled")
+    parser.add_argument("--python", type=Path, required=True, help="a Python that has the QNN and WebGPU plugins")
+    parser.add_argument("--manifest", type=Path, nargs="+", default=[MODELS])
+    parser.add_argument("--only", nargs="+", metavar="MODEL", help="leave out the other models")
+    parser.add_argument("--pin", nargs="+", default=[], metavar="MODEL", help="score these with pinned axes as well")
+    parser.add_argument("--answers", type=Path, help="a file that keeps ORT's answers from one run to the next")
+    parser.add_argument("--limit", type=float, default=90, help="seconds for one session")
+    parser.add_argument("--time", action="store_true", help="also time select against the usability checker")
+    return parser.parse_args()
+
+
+def built_models(arguments: argparse.Namespace) -> Iterator[tuple[Spec, Path]]:
+    for spec in (spec for manifest in arguments.manifest for spec in load_manifest(manifest).values()):
+        path = model_path(arguments.dir, spec)
+        if arguments.only and spec["name"] not in arguments.only:
+            continue
+        if path.exists() and path.suffix == ".onnx":
+            yield spec, path
+        else:
+            print(f"Not built, or not an .onnx file, so left out: {spec['name']}", file=sys.stderr)
+
+
+def pins_of(spec: Spec, analysis: Analysis) -> dict[str, int]:
+    """Each named axis, at the size of the manifest's typical call."""
+    whole, named = spec.get("shapes", {}), spec.get("dims", {})
+    return {
+        axis.name: whole[axis.input][axis.index] if axis.input in whole else named.get(axis.name, 1)
+        for axis in analysis.free_axes
+        if axis.pinnable
+    }
+
+
+def fits(share: float, partitions: int) -> bool:
+    return share >= LEAST_SHARE and partitions <= MOST_PARTITIONS
+
+
+def score(models: list[tuple[Spec, Path]], arguments: argparse.Namespace) -> bool:
+    kept = arguments.answers
+    answers = json.loads(kept.read_text(encoding="utf-8")) if kept and kept.exists() else {}
+    counts, rows = {name: Counter[str]() for name in TARGETS}, []
+    for spec, path in models:
+        analysis = Analysis(open_model(path).model, {})
+        pinned = pins_of(spec, analysis) if spec["name"] in arguments.pin else {}
+        for pins in [{}, pinned] if pinned else [{}]:
+            case = spec["name"] + (", pinned" if pins else "")
+            if case not in answers:
+                answers[case] = oracle.ask(spec, path, pins, arguments.python, arguments.limit)
+                if kept:
+                    kept.write_text(json.dumps(answers), encoding="utf-8")
+            rows.append([case, *(compare(analysis, name, pins, answers[case][name], counts[name]) for name in TARGETS)])
+    print_table(("Predicted / ORT, as share and partitions", *TARGETS), rows)
+    total = counts["all"] = sum(counts.values(), Counter[str]())
+    columns = ("pairs", "agree", "fit by ORT", "false fit", "missed fit", "same partitions", "no answer")
+    print_table(("Target", *columns), ([name, *(count[key] for key in columns)] for name, count in counts.items()))
+    return target(f"verdicts agree: {total['agree']} of {total['pairs']}", total["agree"] >= 0.9 * total["pairs"])
+
+
+def compare(analysis: Analysis, name: str, pins: dict[str, int], real: oracle.Answer, count: Counter[str]) -> str:
+    if "failed" in real:
+        count["no answer"] += 1
+        return real["failed"]
+    # The checker refuses every node with a free axis, as Core ML does under RequireStaticInputShapes.
+    fit = analysis.fit(FitQuery(name, None, name in oracle.OPENED, tuple(pins.items()), False, name in oracle.CHECKED))
+    share, partitions = (fit.work_share, fit.partitions) if fit else (0, 0)
+    said, truth = fits(share, partitions), fits(real["share"], real["partitions"])
+    count.update(["pairs", "agree" if said == truth else "false fit" if said else "missed fit"])
+    count.update({"fit by ORT": truth, "same partitions": partitions == real["partitions"]})
+    return f"{share:.0%} {partitions} / {real['share']:.0%} {real['partitions']}" + " MISS" * (said != truth)
+
+
+def race(models: list[tuple[Spec, Path]]) -> bool:
+    """Both run in this process with their imports done, which spares the checker more than it does autoep."""
+    quiet = logging.Logger("checker", logging.CRITICAL)
+    autoep.select(models[0][1], host="apple-m2")
+    rows = []
+    for spec, path in models:
+        start = time.perf_counter()
+        autoep.select(path, host="apple-m2")
+        middle = time.perf_counter()
+        oracle.checker.analyze_model(path, logger=quiet)
+        rows.append((spec["name"], round((middle - start) * 1000), round((time.perf_counter() - middle) * 1000)))
+    print_table(("Model", "select, ms", "Checker, ms"), rows)
+    ahead = sum(ours < theirs for _, ours, theirs in rows)
+    return target(f"select costs less than the checker: {ahead} of {len(rows)}", ahead == len(rows))
+
+
+def main() -> int:
+    arguments = parse_arguments()
+    models = list(built_models(arguments))
+    if not models:
+        sys.exit(f"no model is built in {arguments.dir}")
+    met = [score(models, arguments), not arguments.time or race(models)]
+    return not all(met)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
