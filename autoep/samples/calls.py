@@ -1,0 +1,60 @@
+"""The feeds to run a model on: the caller's inputs, and made ones for the rest."""
+
+from typing import NamedTuple
+
+from autoep.api import _shapes
+from autoep.errors import InputError
+from autoep.facts.shapes import ShapesArgument, pinnable_names, resolve_sizes
+from autoep.graph.flow import Flow
+from autoep.model.hints.axes import find_free_axes
+from autoep.model.hints.inputs import classify_inputs
+from autoep.model.source import ModelArgument, open_model
+from autoep.samples.given import Feed, GivenArgument, numpy_type, read_given
+from autoep.samples.patches import with_needed_sides
+from autoep.samples.sizes import lay_out
+from autoep.samples.usage import find_usage
+from autoep.samples.values import Doubt, make_values
+from autoep.text import printable, quoted
+
+
+class Calls(NamedTuple):
+    feeds: list[Feed]
+    made: tuple[str, ...]  # the most doubtful first: the one to ask for when a call fails
+
+
+def make_calls(model: ModelArgument, shapes: ShapesArgument | None = None, given: GivenArgument | None = None) -> Calls:
+    """Feeds for `session.run`, the same each time.
+
+    There is one for each mapping in `given`. With one mapping or none, each `Range` in `shapes` is covered by up
+    to five feeds, the usual size first.
+    """
+    loaded = open_model(model).model
+    graph, flow = loaded.graph, Flow(loaded.graph)
+    inputs = classify_inputs(graph, flow)
+    declared = {each.name: each.type.shape for each in inputs}
+    sizes = resolve_sizes(_shapes(shapes), declared, None, loaded.file_format)
+    axes = find_free_axes(inputs, pinnable_names(declared, loaded.file_format))
+    sizes = with_needed_sides(sizes, axes, flow)
+    supplied = read_given(given, {each.name: each.type for each in inputs})
+    usages = {each.name: find_usage(each.name, graph, flow) for each in inputs}
+
+    feeds: list[Feed] = []
+    doubts: dict[str, Doubt] = {}
+    for own in supplied:
+        own_shapes = {name: own[name].shape for name in own if numpy_type(graph.type_of(name)) is not None}
+        for layout in lay_out(inputs, axes, sizes, own_shapes, vary=len(supplied) == 1):
+            feed = dict(own)
+            for each in (each for each in inputs if each.name not in own):
+                if (dtype := numpy_type(each.type)) is None:
+                    raise InputError(
+                        f"cannot make a value for the input {quoted(each.name)}, whose type is "
+                        f"{printable(each.type.name)}. Supply it in inputs."
+                    )
+                if each.name not in layout.shapes:
+                    raise InputError(
+                        f"cannot make a value for the input {quoted(each.name)}: the model does not say how many "
+                        "axes it has. Give its whole shape in shapes, or supply it in inputs."
+                    )
+                feed[each.name], doubts[each.name] = make_values(each, usages[each.name], layout, dtype, len(feeds))
+            feeds.append(feed)
+    return Calls(feeds, tuple(sorted(doubts, key=lambda name: -doubts[name])))

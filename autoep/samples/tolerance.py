@@ -1,0 +1,22 @@
+"""How closely two providers can be expected to agree on a model."""
+
+from autoep.facts.model import ModelHints
+from autoep.facts.workload import PrecisionLevel
+from autoep.graph import operators as ops
+
+EXACT, HALF, COARSE = 1e-3, 2e-2, 5e-2
+
+_RANDOM = ops.named("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial", "Sampling")
+
+
+def tolerance_for(level: PrecisionLevel, lowered: bool, model_precision: str | None) -> float:
+    """`lowered` says that the provider computes below the file's precision, as with TF32 or fp16."""
+    quantized = model_precision not in (None, "fp64", "fp32", "fp16", "bf16")
+    if quantized or (lowered and level == "fast"):
+        return COARSE
+    return HALF if lowered or model_precision in ("fp16", "bf16") else EXACT
+
+
+def is_random(hints: ModelHints) -> bool:
+    """Whether two runs on the same inputs may differ. Operators in branches and loops count."""
+    return not _RANDOM.isdisjoint(hints.operators or ())
