@@ -55,7 +55,9 @@ def mac(processor, values):
 
 def test_apple_silicon():
     devices = (Device("gpu", "apple", "Apple M2 GPU", integrated=True), Device("npu", "apple", "Neural Engine"))
-    assert mac("arm64", M2) == Machine("arm64", "15.3.1", False, "apple", ("fp16",), 8, 4, None, 17.18, devices)
+    assert mac("arm64", M2) == Machine(
+        "arm64", "15.3.1", False, "apple", ("fp16",), 8, 4, None, 17.18, devices, "Apple M2"
+    )
 
 
 @pytest.mark.parametrize(

@@ -2,11 +2,16 @@
 
 from pathlib import Path
 
+import attrs
 import onnxruntime
 import pytest
 
 import autoep
+from autoep import providers
+from autoep.facts.host import Device, ProviderStatus
+from autoep.host.lookup import find_host
 from autoep.providers import CoreMl, Cpu, Cuda, SessionConfig, TensorRt, from_dict
+from tests.graphs import cnn
 
 EVERY_CUDA_OPTION = {
     "device_id": (0, "0"),
@@ -132,3 +137,72 @@ def test_session_config_fills_real_session_options():
 def test_an_unknown_keyword_lists_the_real_ones():
     with pytest.raises(autoep.AutoEPError, match="Did you mean 'device_id'"):
         Cuda(devcie_id=0)
+
+
+@pytest.mark.parametrize(
+    ("config", "options"),
+    [
+        (providers.DirectMl(disable_metacommands=True), {"disable_metacommands": "True"}),
+        (providers.OpenVino(enable_qdq_optimizer=False), {"enable_qdq_optimizer": "False"}),
+        (providers.MiGraphX(migraphx_fp16_enable=True), {"migraphx_fp16_enable": "1"}),
+        (providers.Rocm(tunable_op_enable=True), {"tunable_op_enable": "1"}),
+        (providers.WebGpu(enable_int64=True, preferred_layout="nchw"), {"enableInt64": "1", "preferredLayout": "NCHW"}),
+        (providers.TensorRtRtx(), {"enable_cuda_graph": "0"}),
+        (providers.Qnn(backend_type="htp", backend_path="QnnHtp.dll"), {"backend_path": "QnnHtp.dll"}),
+        (providers.VitisAi(enable_cache_file_io_in_mem=False), {"enable_cache_file_io_in_mem": "0"}),
+        (providers.Xnnpack(intra_op_num_threads=2), {"intra_op_num_threads": "2"}),
+        (providers.OneDnn(num_of_threads=2), {"num_of_threads": "2"}),
+        (providers.Nnapi(), {}),
+    ],
+    ids=lambda value: getattr(value, "kind", ""),
+)
+def test_the_spelling_of_the_other_providers(config, options):
+    name, spelled = config.to_ort()
+    assert spelled == options
+    assert from_dict(config.to_dict()) == config
+    assert name in [*onnxruntime.get_all_providers(), "ROCMExecutionProvider", "NvTensorRTRTXExecutionProvider"]
+
+
+def options_on(host, provider, changes=None, **arguments):
+    host = attrs.evolve(find_host(host), **changes or {})
+    return autoep.select(cnn(), host=host, provider=provider, **arguments)[0][1]
+
+
+def test_openvinos_options_are_translated_for_the_plugin():
+    assert options_on("intel-core-ultra", "openvino-cpu", workers=2) == {"device_type": "CPU", "num_of_threads": "4"}
+    assert options_on("windows-rtx", "openvino-cpu", workers=2) == {
+        "device_type": "CPU",
+        "load_config": '{"CPU":{"INFERENCE_NUM_THREADS":"4","INFERENCE_PRECISION_HINT":"f32"}}',
+    }
+    assert "autoep.session()" in autoep.select(cnn(), host="windows-rtx", provider="openvino").explain()
+
+
+def test_openvino_takes_the_discrete_gpu():
+    gpus = tuple(Device("gpu", "intel", name, integrated=name == "UHD") for name in ("UHD", "Arc"))
+    assert options_on("intel-core-ultra", "openvino-gpu", {"devices": gpus})["device_type"] == "GPU.1"
+
+
+def test_qnn_is_listed_by_a_name_that_ort_does_not_drop_and_old_builds_get_a_path():
+    assert autoep.select(cnn(), host="snapdragon-x").names[0] == "QNNPluginExecutionProvider"
+    old = {"ort_version": "1.21.0", "providers": (ProviderStatus("QNNExecutionProvider"),)}
+    assert options_on("snapdragon-x", "qnn-npu", old, goal="memory") == {"backend_path": "QnnHtp.dll"}
+
+
+def test_each_ryzen_ai_chip_gets_its_own_options(tmp_path):
+    assert options_on("ryzen-ai", "vitisai", cache_dir=tmp_path)["enable_cache_file_io_in_mem"] == "0"
+    phoenix = {"devices": (Device("npu", "amd", "NPU", family="phoenix"),)}
+    assert options_on("ryzen-ai", providers.VitisAi(xclbin="a"), phoenix) == {"target": "X1", "xclbin": "a"}
+    with pytest.raises(autoep.AutoEPError, match="need xclbin"):
+        options_on("ryzen-ai", "vitisai", phoenix)
+    with pytest.raises(autoep.AutoEPError, match="take no xclbin"):
+        options_on("ryzen-ai", providers.VitisAi(xclbin="a"))
+
+
+def test_a_built_in_webgpu_gets_its_options_through_the_session():
+    host = attrs.evolve(find_host("linux-cpu"), providers=(ProviderStatus("WebGpuExecutionProvider"),))
+    plan = autoep.select(cnn(), host=host, provider=providers.WebGpu(enable_int64=True))
+    assert plan.session_options().get_session_config_entry("ep.webgpuexecutionprovider.enableInt64") == "1"
+
+
+def test_migraphx_finds_its_cache_folder_made(tmp_path):
+    assert Path(options_on("linux-migraphx", None, cache_dir=tmp_path)["migraphx_model_cache_dir"]).is_dir()

@@ -1,6 +1,6 @@
 """What is known of a machine."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal, Self
 
 import attrs
@@ -72,6 +72,7 @@ class Host:
     arch: Arch  # of this process
     translated: bool | None = None  # the process is emulated, as under Rosetta
     cpu_vendor: str | None = None  # in lower case, as for a device
+    cpu_name: str | None = None
     cpu_features: tuple[CpuFeature, ...] | None = None
     cores: int | None = attrs.field(default=None, validator=_is_positive)  # logical ones that this process may use
     core_limit: Literal["quota", "affinity"] | None = None  # what holds `cores` below `machine_cores`
@@ -85,6 +86,12 @@ class Host:
     ort_fix: str | None = None
     devices: tuple[Device, ...] = ()
     providers: tuple[ProviderStatus, ...] = ()
+
+    def _build(self, providers: Collection[str]) -> tuple[object, ...]:
+        """All that a model compiled by these providers may depend on."""
+        plugins = [each.plugin_version for each in self.providers if each.plugin and each.name in providers]
+        system = self.os, self.os_version, self.arch, self.cpu_features, self.devices
+        return *system, self.ort_package, self.ort_version, plugins
 
     def to_dict(self) -> dict[str, Any]:
         """A snapshot as JSON data, which `from_dict` and `host=` replay."""

@@ -48,6 +48,12 @@ class Sizes(NamedTuple):
     static: bool | None  # no axis is free once the pins are applied
     bounded: bool | None  # every free axis has a size or a range
 
+    @property
+    def fixed(self) -> bool | None:
+        """Every call has the same shapes, whether or not ORT can be told so."""
+        given = (size for sizes in self.free_inputs.values() for size in sizes or ())
+        return self.static or (self.bounded and all(size.min == size.max for size in given if isinstance(size, Range)))
+
 
 def normal_shape(shape: Any) -> Shape | None:
     """One spelling for free axes: -1 and "" become None."""

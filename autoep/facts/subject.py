@@ -6,6 +6,7 @@ from typing import Any
 import attrs
 
 from autoep.errors import UsageError
+from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.model import ModelHints
 from autoep.text import quoted, unknown
 
@@ -18,14 +19,22 @@ class Subject:
     def __init__(self, source: object, corrections: Mapping[str, object] | None = None, name: str | None = None):
         self.name = name
         self._source = source
+        self._analysis: Any = None if isinstance(source, ModelHints) else source
         self._corrections = _checked({} if corrections is None else corrections)
+
+    def fit(self, query: FitQuery) -> Fit | None:
+        """Unknown without a graph."""
+        return self._analysis.fit(query) if self._analysis else None
+
+    def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
+        return self._analysis.placed(query) if self._analysis else None
 
     def hint(self, name: str) -> Any:
         return self._corrections[name] if name in self._corrections else getattr(self._source, name)
 
     def hints(self) -> ModelHints:
         """Every hint, which costs a full analysis."""
-        if not isinstance(self._source, ModelHints):  # keep the answer, and let the graph go
+        if not isinstance(self._source, ModelHints):
             self._source = ModelHints(**{name: getattr(self._source, name) for name in attrs.fields_dict(ModelHints)})
         source = self._source
         if not self._corrections:

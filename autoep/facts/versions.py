@@ -18,3 +18,8 @@ def version_key(text: str) -> tuple[int, ...]:
     while numbers and numbers[-1] == 0:
         numbers.pop()
     return tuple(numbers)
+
+
+def is_older(version: str | None, than: str) -> bool:
+    """An unknown version counts as the newest."""
+    return version is not None and version_key(version) < version_key(than)

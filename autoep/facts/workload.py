@@ -8,6 +8,7 @@ from autoep.frozen import FrozenDict
 
 Goal = Literal["latency", "startup", "memory", "efficiency"]
 PrecisionLevel = Literal["full", "native", "fast"]
+Accepts = Literal["names", "options", "session"]
 
 
 class Workload(NamedTuple):
@@ -17,3 +18,4 @@ class Workload(NamedTuple):
     workers: int = 1
     cache_dir: str | None = None
     from_environment: Mapping[str, str] = FrozenDict()  # variables that stood in for arguments
+    accepts: Accepts = "session"  # what the code that opens the model can be handed

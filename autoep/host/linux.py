@@ -34,6 +34,7 @@ def machine(processor: str, release: str, root: str = "") -> Machine:
         os_version=leading_version(release),
         translated=emulated_x86 or cpu.get("vendor_id") == "VirtualApple" if cpu else None,
         cpu_vendor=cpu_vendor(cpu.get("vendor_id", "")) or _ARM_IMPLEMENTERS.get(cpu.get("CPU implementer", "")),
+        cpu_name=cpu.get("model name") or None,
         cpu_features=tuple(feature for feature, names in _FLAGS.items() if names & flags) if flags else None,
         cores=len(online) or None,
         physical_cores=attempt(_physical_cores, f"{root}/sys/devices/system/cpu", online) or None,

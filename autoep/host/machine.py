@@ -19,6 +19,7 @@ class Machine(NamedTuple):
     core_quota: int | None = None
     memory_gb: float | None = None
     devices: tuple[Device, ...] | None = None
+    cpu_name: str | None = None
 
 
 def gigabytes(size: int | None) -> float | None:

@@ -44,6 +44,7 @@ def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:
         os_version=leading_version(text("kern.osproductversion")),
         translated=translated if cores else None,
         cpu_vendor="apple" if apple_silicon else cpu_vendor(text("machdep.cpu.vendor")),
+        cpu_name=text("machdep.cpu.brand_string") or None,
         cpu_features=features if cores else None,
         cores=cores,
         physical_cores=number("hw.physicalcpu"),

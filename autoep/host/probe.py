@@ -31,6 +31,7 @@ def this_host() -> Host:
         arch=machine.arch,
         translated=machine.translated,
         cpu_vendor=machine.cpu_vendor,
+        cpu_name=machine.cpu_name,
         cpu_features=machine.cpu_features,
         cores=cores,
         core_limit=core_limit,

@@ -31,7 +31,8 @@ def machine(python_build: str, version: str) -> Machine:
         arch=arch,
         os_version=version,
         translated=attempt(lambda: _runs_on_arm() and arch != "arm64"),
-        cpu_vendor=attempt(_cpu_vendor),
+        cpu_vendor=attempt(lambda: cpu_vendor(_processor("VendorIdentifier") or "")),
+        cpu_name=attempt(_processor, "ProcessorNameString"),
         cpu_features=attempt(_features, arch),
         physical_cores=attempt(_physical_cores),
         memory_gb=attempt(_memory_gb),
@@ -57,13 +58,13 @@ def _runs_on_arm() -> bool:
     return native.value == _ARM64_IMAGE
 
 
-def _cpu_vendor() -> str | None:
+def _processor(value: str) -> str | None:
     if sys.platform != "win32":
         return None
     import winreg
 
     with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, r"HARDWARE\DESCRIPTION\System\CentralProcessor\0") as key:
-        return cpu_vendor(winreg.QueryValueEx(key, "VendorIdentifier")[0])
+        return str(winreg.QueryValueEx(key, value)[0]).strip()
 
 
 def _features(arch: Arch) -> tuple[CpuFeature, ...]:

@@ -1,5 +1,6 @@
 """A model's hints, each worked out when it is first asked for."""
 
+from collections import Counter
 from functools import cached_property
 from typing import Any
 
@@ -26,10 +27,19 @@ class Analysis:
         self.warnings = model.warnings
 
     @cached_property
+    def operators(self) -> FrozenDict[str, int]:
+        counts = Counter(node.op for graph in self._model.graph.nested() for node in graph.nodes)
+        return FrozenDict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+    @property
+    def node_count(self) -> int:
+        return sum(self.operators.values())
+
+    @cached_property
     def _derived(self) -> object:
         from autoep.model.derived import Derived
 
-        return Derived(self._model, self.input_shapes, self._shapes)
+        return Derived(self._model, self.input_shapes, self._shapes, self.operators)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -1,6 +1,5 @@
 """The hints that take a pass over the graph, and the intermediate results that they share."""
 
-from collections import Counter
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -37,8 +36,10 @@ _STANDARD_DOMAINS = (ops.ML, "ai.onnx.training:", "ai.onnx.preview")
 
 
 class Derived:
-    def __init__(self, model: Model, input_shapes: InputShapes, shapes: ShapesArgument) -> None:
-        self._model, self._graph = model, model.graph
+    def __init__(
+        self, model: Model, input_shapes: InputShapes, shapes: ShapesArgument, operators: Mapping[str, int]
+    ) -> None:
+        self._model, self._graph, self.operators = model, model.graph, operators
         self._input_shapes, self._given = input_shapes, shapes
 
     @cached_property
@@ -48,15 +49,6 @@ class Derived:
     @cached_property
     def outputs(self) -> tuple[TensorInfo, ...]:
         return tuple(TensorInfo(name, *self._graph.type_of(name)) for name in self._graph.outputs)
-
-    @cached_property
-    def operators(self) -> FrozenDict[str, int]:
-        counts = Counter(node.op for graph in self._graph.nested() for node in graph.nodes)
-        return FrozenDict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
-
-    @property
-    def node_count(self) -> int:
-        return sum(self.operators.values())
 
     @property
     def fused_operators(self) -> tuple[str, ...]:

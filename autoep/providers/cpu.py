@@ -10,6 +10,6 @@ class Cpu(Provider):
     """The CPU ends every chain. It has no options: threads and memory belong to `SessionConfig`."""
 
     kind = "cpu"
-    ort_name = "CPUExecutionProvider"
     label = "CPU"
     install = "Install onnxruntime."
+    hardware = "cpu"

@@ -5,18 +5,18 @@ from typing import Any, Literal
 import attrs
 
 from autoep.facts.host import Device
-from autoep.facts.versions import version_key
+from autoep.facts.versions import is_older
 from autoep.providers.base import HALF_PRECISIONS, Lowering, Provider
-from autoep.providers.options import address, count, option
+from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, option
 
-_FIRST_WITH_TF32 = version_key("8.0")
+_FIRST_WITH_TF32 = "8.0"
 _KIB, _MIB = 2**10, 2**20
 
 
 def uses_tf32(precision: str | None, device: Device | None) -> bool:
     """Whether fp32 products may run as TF32. What is not known counts as yes."""
     capability = device.compute_capability if device else None
-    return precision not in HALF_PRECISIONS and (capability is None or version_key(capability) >= _FIRST_WITH_TF32)
+    return precision not in HALF_PRECISIONS and not is_older(capability, _FIRST_WITH_TF32)
 
 
 def _refuse_arena_config(_: object) -> None:
@@ -31,12 +31,11 @@ class Cuda(Provider):
     """
 
     kind = "cuda"
-    ort_name = "CUDAExecutionProvider"
     label = "CUDA"
     install = "It needs an NVIDIA GPU, and onnxruntime-gpu in place of onnxruntime."
     vendor = "nvidia"
 
-    device_id: int | None = count()
+    device_id: int | None = device_number()
     gpu_mem_limit: int | None = count(0, 2**64 - 1)
     arena_extend_strategy: Literal["kNextPowerOfTwo", "kSameAsRequested"] | None = option()
     default_memory_arena_cfg: Any = option(_refuse_arena_config)
@@ -47,14 +46,14 @@ class Cuda(Provider):
     has_user_compute_stream: bool | None = option(caller_only="it goes with user_compute_stream")
     user_compute_stream: int | None = address()
     use_ep_level_unified_stream: bool | None = option()
-    enable_cuda_graph: bool | None = option(caller_only="it gives stale results unless the caller binds fixed buffers")
+    enable_cuda_graph: bool | None = option(caller_only=GRAPH_CAPTURE)
     min_num_runs_before_cuda_graph_capture: int | None = count(since="1.32")
     tunable_op_enable: bool | None = option()
     tunable_op_tuning_enable: bool | None = option()
     tunable_op_max_tuning_duration_ms: int | None = count()
     enable_skip_layer_norm_strict_mode: bool | None = option()
     prefer_nhwc: bool | None = option()
-    use_tf32: bool | None = option()
+    use_tf32: bool | None = option(unset_means=(True,))
     fuse_conv_bias: bool | None = option()
     sdpa_kernel: int | None = count()
     enable_cudnn: bool | None = option(since="1.28")

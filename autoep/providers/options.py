@@ -15,6 +15,11 @@ class Traits(TypedDict, total=False):
     key: str  # ORT's name for the option, where it is not the field's
     since: str  # the first ORT version that parses it
     caller_only: str  # why no rule may set it
+    # For an option that decides the device, precision or safety: the values that ORT's default stands in for.
+    unset_means: tuple[object, ...]
+
+
+GRAPH_CAPTURE = "it gives stale results unless the caller binds fixed buffers"
 
 
 def option(check: Callable[[Any], None] | None = None, **traits: Unpack[Traits]) -> Any:
@@ -50,12 +55,20 @@ def address() -> Any:
     return count(0, 2**64 - 1, caller_only="it is an address in the caller's process")
 
 
-def folder(**traits: Unpack[Traits]) -> Any:
+def device_number() -> Any:
+    return count(unset_means=(0,))
+
+
+def path(what: str = "file", **traits: Unpack[Traits]) -> Any:
     def check(value: str) -> None:
         if not value or "\0" in value:
-            raise ValueError(f"expected the path of a folder, got {quoted(value)}.")
+            raise ValueError(f"expected the path of a {what}, got {quoted(value)}.")
 
     return option(check, **traits)
+
+
+def folder(**traits: Unpack[Traits]) -> Any:
+    return path("folder", **traits)
 
 
 def set_fields(config: Any) -> dict[str, Any]:

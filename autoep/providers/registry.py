@@ -2,38 +2,24 @@
 
 import re
 from collections.abc import Mapping
+from functools import cache
+from importlib import import_module
 from typing import Any, NamedTuple, get_args
 
 import attrs
 
 from autoep.errors import UsageError
+from autoep.facts.host import Hardware
 from autoep.providers.base import Provider
-from autoep.providers.coreml import CoreMl
-from autoep.providers.cpu import Cpu
-from autoep.providers.cuda import Cuda
-from autoep.providers.options import set_fields
-from autoep.providers.tensorrt import TensorRt
+from autoep.providers.names import KINDS
 from autoep.structuring import structure, table
 from autoep.text import slug, unknown
 
-# Equal scores keep this order.
-PROVIDERS: dict[str, type[Provider]] = {config.kind: config for config in (Cpu, Cuda, TensorRt, CoreMl)}
 
-# Providers that ORT has and autoep has no config for. They are never chosen, and may be named in `exclude`.
-UNCONFIGURED = {
-    "azure": "AzureExecutionProvider",
-    "directml": "DmlExecutionProvider",
-    "migraphx": "MIGraphXExecutionProvider",
-    "nnapi": "NnapiExecutionProvider",
-    "onednn": "DnnlExecutionProvider",
-    "openvino": "OpenVINOExecutionProvider",
-    "qnn": "QNNExecutionProvider",
-    "rocm": "ROCMExecutionProvider",
-    "tensorrt-rtx": "NvTensorRTRTXExecutionProvider",
-    "vitisai": "VitisAIExecutionProvider",
-    "webgpu": "WebGpuExecutionProvider",
-    "xnnpack": "XnnpackExecutionProvider",
-}
+@cache
+def config_class(kind: str) -> type[Provider]:
+    config: type[Provider] = getattr(import_module(f"autoep.providers.{kind.replace('-', '_')}"), KINDS[kind].config)
+    return config
 
 
 class Target(NamedTuple):
@@ -47,7 +33,7 @@ class Target(NamedTuple):
 
     @property
     def config(self) -> type[Provider]:
-        return PROVIDERS[self.kind]
+        return config_class(self.kind)
 
     @property
     def label(self) -> str:
@@ -56,6 +42,10 @@ class Target(NamedTuple):
     @property
     def options(self) -> Mapping[str, object]:
         return self.config.variants[self.variant].options if self.variant else {}
+
+    @property
+    def hardware(self) -> Hardware | None:
+        return self.config.variants[self.variant].hardware if self.variant else self.config.hardware
 
     def covers(self, other: "Target") -> bool:
         return self.kind == other.kind and self.variant in (None, other.variant)
@@ -68,45 +58,55 @@ class Target(NamedTuple):
 
 
 CPU = Target("cpu")
-TARGETS = [leaf for kind in PROVIDERS for leaf in Target(kind).leaves()]
-TARGET_NAMES = {str(target).replace(".", "-"): target for target in [*map(Target, PROVIDERS), *TARGETS]}
 
 _ALIASES = {
-    **{config.ort_name.lower(): Target(kind) for kind, config in PROVIDERS.items()},
+    **{names.ort.lower(): Target(kind) for kind, names in KINDS.items()},
+    **{names.ort.lower().removesuffix("executionprovider"): Target(kind) for kind, names in KINDS.items()},
+    **{kind: Target(kind) for kind in KINDS},
     "trt": Target("tensorrt"),
+    "trt-rtx": Target("tensorrt-rtx"),
     "core-ml": Target("coreml"),
+    "vitis-ai": Target("vitisai"),
     "ane": Target("coreml", "ane"),
     "neural-engine": Target("coreml", "ane"),
+    "qnn-htp": Target("qnn", "npu"),
+    "qnnpluginexecutionprovider": Target("qnn"),
 }
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 _DIGITS = re.compile("[0-9]{1,20}")
 
 
+def target_names() -> dict[str, Target]:
+    """Every provider and variant, by the name that callers give. This builds every config."""
+    targets = [each for kind in KINDS for each in (Target(kind), *Target(kind).leaves())]
+    return {str(target).replace(".", "-"): target for target in targets}
+
+
 def find_target(name: str) -> Target | None:
     key = slug(name).replace(".", "-")
-    return TARGET_NAMES.get(key) or _ALIASES.get(key)
+    if key in _ALIASES:
+        return _ALIASES[key]
+    provider, _, variant = key.rpartition("-")
+    found = _ALIASES.get(provider)
+    return Target(found.kind, variant) if found and variant in found.config.variants else None
 
 
 def target_named(name: object) -> Target:
     target = find_target(name) if isinstance(name, str) else None
     if target is None:
-        raise UsageError(unknown("provider", name, TARGET_NAMES))
+        raise UsageError(unknown("provider", name, target_names()))
     return target
-
-
-def unconfigured_kind(name: str) -> str | None:
-    spelled = slug(name).removesuffix("executionprovider")
-    known = UNCONFIGURED.items()
-    return next(
-        (kind for kind, full in known if spelled in (kind, full.lower().removesuffix("executionprovider"))), None
-    )
 
 
 def targets_of(config: Provider) -> list[Target]:
     """The variants that this config could be, given what it sets."""
-    given = set_fields(config)
+    given = config._variant_options()
     leaves = Target(config.kind).leaves()
     return [leaf for leaf in leaves if all(given.get(name, value) == value for name, value in leaf.options.items())]
+
+
+def may_chain(first: str, second: str) -> bool:
+    return second not in config_class(first).never_beside and first not in config_class(second).never_beside
 
 
 def read_options(config: type[Provider], data: object) -> Provider:
@@ -121,7 +121,7 @@ def from_dict(data: Mapping[str, Any]) -> Provider:
     try:
         options = dict(table(data))
         if "kind" not in options:
-            raise ValueError(f"kind: this key is required. Choose from: {', '.join(PROVIDERS)}.")
+            raise ValueError(f"kind: this key is required. Choose from: {', '.join(KINDS)}.")
         target = target_named(options.pop("kind"))
         return read_options(target.config, options)._filled(target.options)
     except ValueError as error:

@@ -1,0 +1,15 @@
+"""Android's accelerators."""
+
+import attrs
+
+from autoep.providers.base import Provider
+
+
+@attrs.frozen(kw_only=True)
+class Nnapi(Provider):
+    """NNAPI has no options in Python: ORT's binding always passes the flags 0, which keep fp32."""
+
+    kind = "nnapi"
+    label = "NNAPI"
+    install = "It needs an Android build of ONNX Runtime."
+    systems = ("android",)

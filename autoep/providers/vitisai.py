@@ -1,0 +1,46 @@
+"""AMD's Ryzen AI NPUs."""
+
+from typing import Literal
+
+import attrs
+
+from autoep.facts.host import Device
+from autoep.providers.base import Lowering, Objection, Provider
+from autoep.providers.options import count, folder, option, path
+
+_KEEPS = ("bf16", "qdq", "int8-static")
+
+
+@attrs.frozen(kw_only=True)
+class VitisAi(Provider):
+    """Options of the Vitis AI provider, as Ryzen AI 1.8 names them. ORT passes them on unchecked."""
+
+    kind = "vitisai"
+    label = "Vitis AI"
+    install = "It needs a Ryzen AI NPU, and the ONNX Runtime of AMD's Ryzen AI installer."
+    vendor = "amd"
+    hardware = "npu"
+
+    config_file: str | None = path(unset_means=())
+    target: Literal["X1", "X2"] | None = option(unset_means=("X2",))
+    xclbin: str | None = path(unset_means=())
+    opt_level: int | None = count(0, 65536)
+    cache_dir: str | None = folder()
+    cache_key: str | None = option(caller_only="it stands in for the hash of the model")
+    enable_cache_file_io_in_mem: bool | None = option()
+
+    def _lowerings(self, precision: str | None, device: Device | None) -> list[Lowering]:
+        return [] if precision in _KEEPS else [Lowering("AMD's NPU computes in bf16", "native", ())]
+
+    def _cache_options(self, folder: str) -> dict[str, object]:
+        return {"cache_dir": folder, "enable_cache_file_io_in_mem": False}  # or nothing reaches the disk
+
+    def _conflicts(self, device: Device | None) -> list[Objection]:
+        family = device.family if device else None
+        if family == "phoenix" and self.target != "X1":
+            return [Objection("Phoenix and Hawk Point need target X1.", ("target",))]
+        if family == "phoenix" and not self.xclbin:
+            return [Objection(r"Phoenix and Hawk Point need xclbin: the path of AMD's phoenix\4x4.xclbin.", ())]
+        if family == "strix" and self.xclbin:
+            return [Objection("Strix and Krackan take no xclbin. Leave it out.", ("xclbin",))]
+        return []
