@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import ShapesArgument
 from autoep.facts.subject import Subject
-from autoep.facts.workload import Goal, PrecisionLevel, Workload
+from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
 from autoep.files import StrPath
 from autoep.host.lookup import find_host
 from autoep.model.analysis import Analysis
@@ -20,11 +21,11 @@ from autoep.plan.plan import Plan
 from autoep.rulebook.loader import Rules, load_rules, shipped_rules_for
 from autoep.rulebook.vocabulary import situation
 from autoep.selection.availability import usable_targets
-from autoep.selection.candidates import WeightsDigest
+from autoep.selection.caching import WeightsDigest
 from autoep.selection.decide import decide
-from autoep.selection.request import ProviderChoice, read_request
+from autoep.selection.request import ProviderChoice, Request, read_request
 from autoep.structuring import structure
-from autoep.text import printable, quoted
+from autoep.text import printable, quoted, unknown
 
 
 def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> ModelHints:
@@ -37,7 +38,7 @@ def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> Mo
 
 
 def select(
-    model: "ModelArgument | ModelHints",
+    model: "ModelArgument | ModelHints | Sequence[ModelArgument | ModelHints]",
     *,
     provider: ProviderChoice | Sequence[ProviderChoice] | None = None,
     exclude: str | Sequence[str] | None = None,
@@ -49,11 +50,13 @@ def select(
     cache_dir: StrPath | None = None,
     host: Host | StrPath | None = None,
     rules: Rules | StrPath | Sequence[StrPath] | None = None,
+    accepts: Accepts = "session",
 ) -> Plan:
     """Choose the execution providers for a model. Opens no session, and writes only under `cache_dir`.
 
     Args:
-        model: A path (`.onnx` or `.ort`), bytes, an `onnx.ModelProto` or `ModelHints`.
+        model: A path (`.onnx` or `.ort`), bytes, an `onnx.ModelProto` or `ModelHints`; or a list of
+            them, for one chain that is safe for all.
         provider: A name or typed config, or a list of them: exactly the chain to use. Rules fill unset options.
         exclude: Providers to leave out.
         goal: `latency`, `startup` (a few calls, then exit), `memory` or `efficiency` (least CPU time).
@@ -64,6 +67,7 @@ def select(
         cache_dir: A folder for compiled engines. Without one, slow compilers rank lower.
         host: A `Host`, the name of a described host, or a snapshot file; this machine by default.
         rules: TOML files to lay over the shipped table, or the result of `load_rules`.
+        accepts: What the code that opens the model can be given: `names` alone, `options` too, or a `session`.
 
     `AUTOEP_PROVIDER`, `AUTOEP_EXCLUDE`, `AUTOEP_WORKERS`, `AUTOEP_CACHE_DIR` and `AUTOEP_RULES` stand in for an
     argument that is left out.
@@ -71,13 +75,15 @@ def select(
     given = {"provider": provider, "exclude": exclude, "workers": workers, "cache_dir": cache_dir, "rules": rules}
     chosen, environment = fill_from_environment(given)
     try:
+        accepts, folder = _argument("accepts", accepts, Accepts), _cache_dir(chosen["cache_dir"])
         workload = Workload(
             goal=_argument("goal", goal, Goal),
             precision=_argument("precision", precision, PrecisionLevel),
             shapes=_shapes(shapes),
             workers=_workers(chosen["workers"]),
-            cache_dir=_cache_dir(chosen["cache_dir"]),
+            cache_dir=None if accepts == "names" else folder,  # a cache is an option
             from_environment=environment,
+            accepts=accepts,
         )
         machine = find_host(host)
         request = read_request(chosen["provider"], chosen["exclude"], machine)
@@ -87,13 +93,51 @@ def select(
             error.args = (f"{error} (In effect: {printable(', '.join(map('='.join, environment.items())))}.)",)
         raise
 
+    models: list[Any] = list(model) if isinstance(model, list | tuple) else [model]
+    if len(models) != 1:
+        return _select_for_all(models, hints, machine, workload, table, request)
+    subject, source = _subject(models[0], hints, workload.shapes)
+    plan = decide(situation(subject, machine, workload), table, request, _prepare_cache(workload.cache_dir, source))
+    for cache_folder in plan._candidate().caches:  # MIGraphX does not make its own
+        with suppress(OSError):
+            os.makedirs(cache_folder, exist_ok=True)
+    return plan
+
+
+def _subject(
+    model: "ModelArgument | ModelHints", hints: Mapping[str, object] | None, shapes: ShapesArgument
+) -> tuple[Subject, ModelSource | None]:
     if isinstance(model, ModelHints):
-        subject, source = Subject(model, hints), None
-    else:
-        source = open_model(model)
-        subject = Subject(Analysis(source.model, workload.shapes), hints, source.name)
-    now = situation(subject, machine, workload)
-    return decide(now, table, request, _prepare_cache(workload.cache_dir, source))
+        return Subject(model, hints), None
+    source = open_model(model)
+    return Subject(Analysis(source.model, shapes), hints, source.name), source
+
+
+def _select_for_all(
+    models: list[Any],
+    hints: Mapping[str, object] | None,
+    host: Host,
+    workload: Workload,
+    rules: Rules,
+    request: Request,
+) -> Plan:
+    """Shapes serve only to count the work. Pins and profiles belong to one model, and so does an engine cache."""
+    from autoep.selection.joint import join
+
+    if not models:
+        raise UsageError("the list of models is empty. Give one or more.")
+    shared, decisions, known = workload._replace(shapes={}, cache_dir=None), [], set[object]()
+    for model in models:
+        subject = _subject(model, hints, {})[0]
+        inputs = subject.hint("input_shapes") or {}
+        names = {*inputs, *(axis for shape in inputs.values() for axis in shape or () if isinstance(axis, str))}
+        if sizes := {name: size for name, size in workload.shapes.items() if name in names}:
+            subject = _subject(model, hints, sizes)[0]
+        known |= names
+        decisions.append(decide(situation(subject, host, shared), rules, request, None)._parts()[0])
+    if absent := [name for name in workload.shapes if name not in known]:
+        raise UsageError("shapes: " + unknown("axis or input", absent[0], sorted(map(str, known))))
+    return Plan._of(join(decisions, forced=bool(request.chain)))
 
 
 def _rules(rules: Rules | StrPath | Sequence[StrPath] | None, host: Host) -> Rules:

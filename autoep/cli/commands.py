@@ -1,24 +1,24 @@
-"""The commands and their flags."""
+"""The `autoep` command, and those of its subcommands that only report."""
 
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 import click
 
 from autoep import api
 from autoep._version import __version__
-from autoep.cli.arguments import parse_hints, parse_names, parse_shapes
+from autoep.cli import flags
+from autoep.cli.arguments import parse_shapes
+from autoep.cli.explain import explain
+from autoep.cli.flags import Flags
 from autoep.cli.output import show, show_json
 from autoep.cli.reports import hints_report, host_report, rules_report
 from autoep.environment import fill_from_environment
 from autoep.errors import AutoEPError, InputError, UsageError
-from autoep.facts.workload import Goal, PrecisionLevel
-from autoep.host.lookup import described_names, find_host
+from autoep.host.lookup import find_host
 from autoep.plan.layout import line
 from autoep.rulebook.loader import load_rules
 from autoep.text import printable
-
-Flags = tuple[str, ...]
 
 
 class _Commands(click.Group):
@@ -32,21 +32,6 @@ class _Commands(click.Group):
             raise
         except OSError as error:
             raise click.ClickException(f"cannot write the result: {error.strerror}.") from None
-
-
-_json = click.option("--json", "as_json", is_flag=True, help="Write JSON instead of text.")
-_shape = click.option(
-    "--shape",
-    multiple=True,
-    metavar="NAME=SIZES",
-    help="Size a free axis (seq=128), bound it (seq=1:64:512: least, usual, most) or size an input (x=1,3,48,192).",
-)
-_rules = click.option("--rules", multiple=True, metavar="FILE", help="A TOML file to lay over the shipped rules.")
-_host = click.option(
-    "--host",
-    metavar="NAME|FILE",
-    help=f"Another machine: a snapshot from `autoep host --json`, or one of {', '.join(described_names())}.",
-)
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -63,64 +48,13 @@ def main() -> None:
     """
 
 
-@main.command()
-@click.argument("model")
-@_host
-@click.option("--provider", multiple=True, metavar="NAME", help="Use this provider, or this chain: tensorrt,cuda.")
-@click.option("--exclude", multiple=True, metavar="NAME", help="Leave these providers out.")
-@click.option(
-    "--goal",
-    type=click.Choice(get_args(Goal), case_sensitive=False),
-    default="latency",
-    help="What to favour: time a call (default), time to the first result, memory, or CPU time.",
-)
-@click.option(
-    "--precision",
-    type=click.Choice(get_args(PrecisionLevel), case_sensitive=False),
-    default="native",
-    help="Never below the file's; a device's own arithmetic (default); or optional fp16 too.",
-)
-@_shape
-@click.option("--workers", type=int, metavar="N", help="How many sessions or processes share the cores.")
-@click.option("--hint", multiple=True, metavar="NAME=VALUE", help="Correct a derived hint: task=text-to-speech.")
-@click.option("--cache-dir", metavar="DIR", help="A folder for compiled engines. TensorRT leads only with one.")
-@_rules
-@click.option("-v", "--verbose", is_flag=True, help="Add every rule, score and reference.")
-@_json
-def explain(
-    model: str,
-    provider: Flags,
-    exclude: Flags,
-    shape: Flags,
-    hint: Flags,
-    rules: Flags,
-    verbose: bool,
-    as_json: bool,
-    **passed_on: Any,
-) -> None:
-    """Say which providers to use for MODEL, and why.
-
-    MODEL is an .onnx or .ort file. The last line of the answer is ready to paste into InferenceSession.
-    """
-    plan = api.select(
-        model,
-        provider=parse_names(provider),
-        exclude=parse_names(exclude),
-        shapes=parse_shapes(shape),
-        hints=parse_hints(hint),
-        rules=rules or None,
-        **passed_on,
-    )
-    if as_json:
-        show_json(plan.to_dict())
-    else:
-        show(plan._lines(verbose))
+main.add_command(explain)
 
 
 @main.command()
 @click.argument("model")
-@_shape
-@_json
+@flags.shape
+@flags.as_json
 def inspect(model: str, shape: Flags, as_json: bool) -> None:
     """Show the hints derived from MODEL, each with its evidence."""
     hints = api.inspect(model, shapes=parse_shapes(shape))
@@ -131,8 +65,8 @@ def inspect(model: str, shape: Flags, as_json: bool) -> None:
 
 
 @main.command("host")
-@_host
-@_json
+@click.option("--host", metavar="NAME|FILE", help=flags.HOST_HELP)
+@flags.as_json
 def show_host(host: str | None, as_json: bool) -> None:
     """Show this machine as autoep sees it. With --json, write a snapshot that --host replays."""
     found = find_host(host)
@@ -148,8 +82,8 @@ def rules_commands() -> None:
 
 
 @rules_commands.command("list")
-@_rules
-@_json
+@flags.rules
+@flags.as_json
 def list_rules(rules: Flags, as_json: bool) -> None:
     """List the rules in force: the shipped table, under --rules or AUTOEP_RULES."""
     chosen, _ = fill_from_environment({"rules": rules or None})
@@ -162,7 +96,7 @@ def list_rules(rules: Flags, as_json: bool) -> None:
 
 @rules_commands.command("check")
 @click.argument("file")
-@_json
+@flags.as_json
 def check_rules(file: str, as_json: bool) -> None:
     """Report every mistake in a rule file."""
     table = load_rules(file)

@@ -115,7 +115,7 @@ def host_report(host: Host) -> list[Line]:
 def rules_report(rules: Iterable[Rule]) -> list[Line]:
     lines: list[Line] = []
     for rule in rules:
-        action = f"{rule.effect} {rule.target}" + (f" {rule.score:+}" if rule.score else "")
+        action = f"{rule.effect} {listing(rule.targets)}" + (f" {rule.score:+}" if rule.score else "")
         lines.append(line(("strong", rule.id), ("plain", f"  {action}"), ("faint", f"  ({rule.source or rule.basis})")))
         conditions = [("when", rule.when), *(("unless", exception) for exception in rule.unless)]
         settings = ", ".join(f"{name} = {value}" for name, value in {**rule.options, **rule.session}.items())

@@ -6,11 +6,12 @@ from functools import partial
 
 import attrs
 
+from autoep.facts.fit import Fit
 from autoep.plan.layout import Line, line, row
 from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, Candidate, Decision, Reason
-from autoep.plan.summary import host_rows, inputs_summary, model_summary
+from autoep.plan.summary import fit_summary, host_rows, inputs_summary, model_summary
 from autoep.providers.options import set_fields
-from autoep.providers.registry import UNCONFIGURED, find_target
+from autoep.providers.registry import find_target
 from autoep.text import listing
 
 _row = partial(row, column=14)
@@ -42,7 +43,7 @@ def _section(title: str, rows: list[list[Line]]) -> list[Line]:
 
 def _label(target: str) -> str:
     found = find_target(target)
-    return found.label if found else UNCONFIGURED.get(target, target).removesuffix("ExecutionProvider")
+    return found.label if found else target.removesuffix("ExecutionProvider").replace("azure", "Azure")
 
 
 def _chain(candidate: Candidate) -> str:
@@ -82,6 +83,11 @@ def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[
     for reason in dict.fromkeys(reason for target in chosen.targets for reason in _about(decision, target)):
         if reason.effect != "offer" and (reason.rule in chosen.rules or reason.rule.startswith("autoep.")):
             lines += _reason_row("  Despite" if reason.effect == "exclude" or reason.score < 0 else "  Also", reason)
+    if chosen.device:
+        lines += _row("  Device", chosen.device, style="plain")
+    for target in chosen.targets[:1]:
+        if fit := decision.placement().get(target):
+            lines += _row("  Placement", f"Predicted: {fit_summary(fit)}.", style="plain")
     if chosen.lowerings:
         lowerings = "; ".join(chosen.lowerings)
         lines += _row(
@@ -114,14 +120,23 @@ def _not_used(decision: Decision, chosen: Candidate, others: list[Candidate], wh
     for index, (label, reason) in enumerate(entries):
         shown = attrs.evolve(reason, reason="As above.") if reason == why else reason
         rows.append(_reason_row("" if label in labels[:index] else f"  {label}", shown, column))
+        fit = _best_fit(decision, reason.target)
+        if fit and fit.cuts and label not in labels[index + 1 :] and reason.target not in chosen.targets:
+            rows.append(row("", f"Predicted: {fit_summary(fit)}.", column=column, style="plain"))
     return _section("Not used", rows)
+
+
+def _best_fit(decision: Decision, target: str) -> Fit | None:
+    fits = [fit for name, fit in decision.placement().items() if target in (name, name.split(".")[0])]
+    return max(fits, key=lambda fit: (fit.work_share, -fit.partitions), default=None)
 
 
 def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     for candidate in others:
         head = candidate.targets[0]
         label = _label(head) + (" alone" if head in chosen.targets[1:] else "")
-        place = f"An alternative: it scores {candidate.score}, against {chosen.score}."
+        behind = "".join(f", with {_label(target)} behind it" for target in candidate.targets[1:-1])
+        place = f"An alternative{behind}: it scores {candidate.score}, against {chosen.score}."
         yield label, Reason(NOT_OFFERED, head, "adjust", place)
         if head not in chosen.targets:
             yield from ((label, each) for each in _about(decision, head) if each.score < 0 or each.rule == RULE_DROPPED)
@@ -130,8 +145,11 @@ def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) 
 def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     placed = {target for candidate in candidates for target in candidate.targets}
     placed |= {target.split(".")[0] for target in placed}
+    offers = [each for each in decision.reasons if each.effect == "offer"]
     for reason in sorted(decision.reasons, key=lambda reason: (find_target(reason.target) is None, reason.target)):
-        if (reason.effect == "exclude" or reason.rule == RULE_DROPPED) and reason.target not in placed:
+        best = max((each.score for each in offers if each.target.startswith(reason.target)), default=None)
+        decisive = best is not None and reason.score < 0 and best + reason.score <= 0
+        if reason.target not in placed and (reason.effect == "exclude" or reason.rule == RULE_DROPPED or decisive):
             yield _label(reason.target), reason
 
 
@@ -147,6 +165,13 @@ def _details(decision: Decision, candidates: list[Candidate]) -> list[list[Line]
     evidence = decision.model.hints().evidence
     return [
         _section("Candidates", [_row(f"  {each.score:+}", _chain(each), style="plain") for each in candidates]),
+        _section(
+            "Predicted placement",
+            [
+                _row(f"  {name}", fit_summary(fit), column=18, style="plain")
+                for name, fit in decision.placement().items()
+            ],
+        ),
         _section("Rules that applied", rules),
         _section(
             "Rules that wait on an unknown fact",

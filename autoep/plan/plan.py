@@ -93,6 +93,9 @@ class Plan(list[Entry]):
     def _session(self) -> SessionConfig:
         return SessionConfig() if self._decision is None else self._decision.candidates[self._rank].session_options
 
+    def _candidate(self) -> Candidate:
+        return self._parts()[1]
+
     def _parts(self) -> tuple[Decision, Candidate, list[Candidate]]:
         if self._decision is None:
             raise UsageError("this plan was rebuilt from a bare list, so it has no reasons. Use the one from select().")

@@ -5,9 +5,11 @@ from typing import NamedTuple
 
 import attrs
 
+from autoep.facts.fit import Fit, FitQuery
 from autoep.facts.host import Host
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Workload
+from autoep.frozen import FrozenDict
 from autoep.providers.session import SessionConfig
 from autoep.rulebook.rule import Effect
 
@@ -31,6 +33,7 @@ class Reason:
     score: int = 0
     basis: str | None = None
     refs: tuple[str, ...] = ()
+    crashes: bool = False
 
 
 @attrs.frozen
@@ -54,6 +57,9 @@ class Candidate:
     lowerings: tuple[str, ...]
     notes: tuple[str, ...]
     needs_session_options: bool
+    device: str | None = None  # the head's, where it had several to choose from
+    caches: tuple[str, ...] = ()  # the folders that its options name
+    saved_graph: str | None = None  # the folder where `session` keeps the optimised graph
 
 
 class Decision(NamedTuple):
@@ -66,3 +72,6 @@ class Decision(NamedTuple):
     reasons: tuple[Reason, ...]
     undecided: Mapping[str, tuple[str, ...]]  # rule id to the unknown facts that hold it back
     tips: Callable[[], tuple[str, ...]]  # deferred, since each costs another decision
+    placement: Callable[[], Mapping[str, Fit]]  # by target; deferred, since it may cost passes over the graph
+    versions: Callable[[], Mapping[str, str | None]]  # of autoep, ONNX Runtime and the rules
+    fit_queries: Mapping[str, FitQuery] = FrozenDict()  # a saved plan has no graph to ask

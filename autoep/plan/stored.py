@@ -6,11 +6,12 @@ from typing import Any
 import attrs
 
 from autoep.errors import InputError
+from autoep.facts.fit import Fit
 from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
 from autoep.facts.subject import Subject
-from autoep.facts.workload import Goal, PrecisionLevel, Workload
+from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
 from autoep.plan.record import Candidate, Decision, Reason
 from autoep.structuring import check_format, structure, table, unstructure
 
@@ -24,7 +25,9 @@ def write_decision(decision: Decision, chosen: Candidate, others: list[Candidate
         "alternatives": list(map(_write_candidate, others)),
         "reasons": unstructure(decision.reasons),
         "undecided": unstructure(decision.undecided),
+        "placement": unstructure(decision.placement()),
         "tips": list(decision.tips()),
+        "versions": dict(decision.versions()),
         "model_name": decision.model.name,
         "model": decision.model.hints().to_dict(),
         "host": decision.host.to_dict(),
@@ -42,8 +45,10 @@ def read_decision(data: Mapping[str, Any]) -> Decision:
     """The saved plan comes first among the candidates."""
     try:
         check_format(table(data)["format"], PLAN_FORMAT)
-        chosen = structure({name: data[name] for name in attrs.fields_dict(Candidate)}, Candidate)
+        chosen = structure({name: data[name] for name in attrs.fields_dict(Candidate) if name in data}, Candidate)
         tips = structure(data["tips"], tuple[str, ...])
+        placement = structure(data.get("placement", {}), Mapping[str, Fit])
+        versions = structure(data.get("versions", {}), Mapping[str, str | None])
         return Decision(
             candidates=(chosen, *structure(data["alternatives"], tuple[Candidate, ...])),
             model=Subject(structure(data["model"], ModelHints), name=structure(data["model_name"], str | None)),
@@ -52,6 +57,8 @@ def read_decision(data: Mapping[str, Any]) -> Decision:
             reasons=structure(data["reasons"], tuple[Reason, ...]),
             undecided=structure(data["undecided"], Mapping[str, tuple[str, ...]]),
             tips=lambda: tips,
+            placement=lambda: placement,
+            versions=lambda: versions,
         )
     except (KeyError, ValueError) as error:
         cause = f"the key {error} is missing." if isinstance(error, KeyError) else error
@@ -72,4 +79,5 @@ def _read_workload(data: Mapping[str, Any]) -> Workload:
         workers=structure(data["workers"], int),
         cache_dir=structure(data["cache_dir"], str | None),
         from_environment=structure(data["from_environment"], Mapping[str, str]),
+        accepts=structure(data.get("accepts", "session"), Accepts),
     )

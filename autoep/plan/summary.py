@@ -1,12 +1,14 @@
 """A model and a host, each in a line."""
 
+from autoep.facts.fit import Fit
 from autoep.facts.host import Device, Host
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import shape_text
 from autoep.plan.layout import Line, row
-from autoep.text import magnitude, megabytes
+from autoep.text import listing, magnitude, megabytes
 
 _INPUTS_SHOWN = 1
+_CUTS_SHOWN = 4
 
 
 def model_summary(hints: ModelHints) -> str:
@@ -27,6 +29,17 @@ def inputs_summary(hints: ModelHints) -> str:
     return " · ".join(filter(None, (static, ", ".join(shapes[:_INPUTS_SHOWN]) + more)))
 
 
+def fit_summary(fit: Fit) -> str:
+    if not fit.taken:
+        return "none of the work"
+    parts = f"{fit.partitions} partition{'s' * (fit.partitions != 1)}"
+    if not fit.cuts:
+        return f"all of the work, in {parts}"
+    share = min(fit.work_share, 0.99)  # 100% would read as all
+    cuts = listing((f"{op} ({count})" for op, count in fit.cuts.items()), _CUTS_SHOWN)
+    return f"{share:.0%} of the work, in {parts}; the CPU keeps {cuts}"
+
+
 def device_summary(device: Device) -> str:
     return device.name + (f" {device.memory_gb:.0f} GB" if device.memory_gb else "")
 
@@ -40,7 +53,12 @@ def _host_summary(host: Host) -> str:
     parts = [
         *map(device_summary, host.devices),
         f"{host.os} {host.arch}",
-        f"{host.cores} core{'s' * (host.cores != 1)}" if host.cores else "",
+        f"{host.cores} core{'s' * (host.cores != 1)}" + _limit(host) if host.cores else "",
         f"{host.ort_package} {host.ort_version or ''}".strip() if host.ort_package else "no ONNX Runtime",
     ]
     return " · ".join(filter(None, parts))
+
+
+def _limit(host: Host) -> str:
+    cause = {"quota": "container limit", "affinity": "affinity mask", None: ""}[host.core_limit]
+    return f" of {host.machine_cores or 'more'} ({cause})" if cause else ""

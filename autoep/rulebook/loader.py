@@ -42,7 +42,8 @@ def _shipped_files() -> Mapping[Path, Set[str]]:
     paths = sorted(shipped_rules().glob("*.toml"))
     if not paths:
         raise InputError(f"the shipped rules are missing from {shipped_rules()}. Reinstall autoep.")
-    return {path: set(re.findall(r'\ntarget = "([^".]+)', read_text(path, "rule file"))) for path in paths}
+    lines = {path: " ".join(re.findall(r"\ntarget = (.*)", read_text(path, "rule file"))) for path in paths}
+    return {path: set(re.findall(r'"([a-z-]+)', targets)) for path, targets in lines.items()}
 
 
 @cache

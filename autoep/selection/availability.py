@@ -1,35 +1,68 @@
-"""Which targets a host can use, and why not the others."""
+"""Which targets a host can use, on which devices, and why not the others."""
 
-from autoep.facts.host import Device, Host
-from autoep.providers.base import Provider
-from autoep.providers.registry import CPU, TARGETS, Target
+from autoep.facts.host import Device, Host, ProviderStatus
+from autoep.providers.names import KIND_OF, KINDS
+from autoep.providers.registry import CPU, Target
 
 
-def devices_for(config: type[Provider], host: Host) -> list[Device]:
-    return [device for device in host.devices if device.vendor == config.vendor]
+def status_of(kind: str, host: Host) -> ProviderStatus | None:
+    return next((status for status in host.providers if status.name == KINDS[kind].ort), None)
+
+
+def drives(target: Target, device: Device) -> bool:
+    hardware = {leaf.hardware or device.kind for leaf in target.leaves()}
+    return device.kind in hardware - {"emulator"} and target.config.vendor in (None, device.vendor)
+
+
+def devices_for(target: Target, host: Host) -> list[Device]:
+    """In the order that the provider numbers them."""
+    if is_emulated(target, host):
+        return [Device("emulator", target.config.vendor or "", f"{target.config.label} emulator")]
+    return [device for device in host.devices if drives(target, device)]
+
+
+def is_emulated(target: Target, host: Host) -> bool:
+    status = status_of(target.kind, host)
+    return status is not None and status.reaches == ("emulator",)
+
+
+def reaches(kind: str, hardware: str, host: Host) -> bool:
+    status = status_of(kind, host)
+    if status and status.reaches is not None:
+        return hardware in status.reaches
+    return hardware == "cpu" or any(each.kind == hardware and drives(Target(kind), each) for each in host.devices)
 
 
 def obstacle(target: Target, host: Host) -> str | None:
     """What keeps the host from using this target, and the fix; None if nothing does."""
     if target == CPU:
         return None
-    config = target.config
-    status = next((status for status in host.providers if status.name == config.ort_name), None)
+    config, status = target.config, status_of(target.kind, host)
     if status is None:
         cause = f"It is not in this build of {host.ort_package}." if host.ort_package else "ONNX Runtime is missing."
         return f"{cause} {config.install}"
     if status.problem:
         return " ".join(filter(None, (status.problem, status.fix)))
-    needed = config.variants[target.variant].device if target.variant else None
-    if needed and all(device.kind != needed for device in devices_for(config, host)):
-        return f"This host has no {needed.upper()} that {config.label} can use."
+    emulated = is_emulated(target, host) and target == Target(target.kind).leaves()[0]
+    if target.variant and target.hardware and not emulated and not reaches(target.kind, target.hardware, host):
+        return f"This host has no {target.hardware.upper()} that {config.label} can use."
     return None
 
 
+def installed_kinds(host: Host) -> list[str]:
+    found = {CPU.kind, *(KIND_OF.get(status.name) for status in host.providers)}
+    return [kind for kind in KINDS if kind in found]
+
+
 def usable_targets(host: Host) -> list[Target]:
-    return [target for target in TARGETS if obstacle(target, host) is None]
+    return [leaf for kind in installed_kinds(host) for leaf in Target(kind).leaves() if obstacle(leaf, host) is None]
 
 
-def is_relevant(config: type[Provider], host: Host) -> bool:
-    """Whether a user of this host would wonder about the provider: it is in the build, or its hardware is there."""
-    return any(status.name == config.ort_name for status in host.providers) or bool(devices_for(config, host))
+def missing_providers(host: Host) -> dict[Device, Target]:
+    """For each device that no installed provider drives, the one to install."""
+    installed, found = [Target(kind) for kind in installed_kinds(host)], {}
+    for device in host.devices:
+        if not any(drives(target, device) for target in installed):
+            fitting = (Target(kind) for kind in KINDS if host.os in (Target(kind).config.systems or (host.os,)))
+            found[device] = next((target for target in fitting if drives(target, device)), None)
+    return {device: target for device, target in found.items() if target}

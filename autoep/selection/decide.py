@@ -3,12 +3,16 @@
 from collections.abc import Sequence
 from functools import cache
 
+from autoep._version import __version__
+from autoep.facts.fit import Fit
 from autoep.plan.plan import Plan
 from autoep.plan.record import Decision
-from autoep.rulebook.rule import Rule
+from autoep.rulebook.rule import Rule, rules_digest
 from autoep.rulebook.vocabulary import Situation
-from autoep.selection.candidates import WeightsDigest, build_candidate
-from autoep.selection.ranking import rank
+from autoep.selection.caching import WeightsDigest
+from autoep.selection.candidates import build_candidate
+from autoep.selection.members import Member
+from autoep.selection.ranking import Ranking, rank
 from autoep.selection.reasons import list_reasons
 from autoep.selection.request import Request
 
@@ -24,6 +28,16 @@ def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_dige
 
         return find_tips(ranking, now, rules, request)
 
+    placed = (member for chain in reversed(ranking.chains) for member in chain[:-1])
+    queries = {str(each.target): each.fit_query(now) for each in (*_offered(ranking), *placed)}
+
+    def placement() -> dict[str, Fit]:
+        return {target: fit for target, query in queries.items() if (fit := now.model.fit(query))}
+
+    def versions() -> dict[str, str | None]:
+        relevant = [rule for rule in rules if any(map(rule.covers, ranking.members))]
+        return {"autoep": __version__, "onnxruntime": now.host.ort_version, "rules": rules_digest(relevant)}
+
     return Plan._of(
         Decision(
             candidates=tuple(build_candidate(chain, now, weights_digest) for chain in ranking.chains),
@@ -31,11 +45,14 @@ def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_dige
             host=now.host,
             workload=now.workload,
             reasons=list_reasons(ranking, now, rules, request),
-            undecided={rule.id: _unknown_facts(rule, now) for rule in ranking.undecided},
+            undecided=ranking.undecided,
             tips=tips,
+            placement=placement,
+            versions=versions,
+            fit_queries=queries,
         )
     )
 
 
-def _unknown_facts(rule: Rule, now: Situation) -> tuple[str, ...]:
-    return tuple(dict.fromkeys(condition.fact for condition in rule.when if condition.holds(now) is None))
+def _offered(ranking: Ranking) -> list[Member]:
+    return [member for member in ranking.members.values() if member.offer]

@@ -1,16 +1,16 @@
 """From the rules that fire to chains in order."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from autoep.errors import UsageError
 from autoep.providers.base import Provider
-from autoep.providers.registry import CPU, Target, targets_of
+from autoep.providers.registry import CPU, Target, may_chain, targets_of
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.vocabulary import Situation
-from autoep.selection.availability import usable_targets
+from autoep.selection.availability import is_emulated, usable_targets
+from autoep.selection.members import Matcher, Member
 from autoep.selection.request import Request
-from autoep.selection.settling import Member, settle_member
 
 Chain = tuple[Member, ...]
 
@@ -18,40 +18,45 @@ Chain = tuple[Member, ...]
 class Ranking(NamedTuple):
     chains: list[Chain]  # best first; the caller's own chain, if there is one, leads
     members: dict[Target, Member]  # every usable target, as the rules alone would set it
-    undecided: list[Rule]
+    undecided: Mapping[str, tuple[str, ...]]  # rule id to the unknown facts that hold it back
 
 
 def rank(now: Situation, rules: Sequence[Rule], request: Request) -> Ranking:
     usable = usable_targets(now.host)
-    answers = [(rule, rule.fires(now)) for rule in rules if any(map(rule.target.covers, usable))]
-    fired = {target: [rule for rule, fires in answers if fires and rule.target.covers(target)] for target in usable}
-    members = {target: settle_member(target, target.config(), fired[target], now) for target in usable}
-    free = [member for member in members.values() if not member.objection and not _excluded(member, request)]
+    matcher = Matcher(rules, usable, now)
+    members = {target: matcher.settle(target, target.config()) for target in usable}
+    free = [
+        member
+        for member in members.values()
+        if not (member.objection or _excluded(member, request) or is_emulated(member.target, now.host))
+    ]
 
     def settled(target: Target, asked: Provider, head: Member | None) -> Member:
-        return settle_member(target, _beside(head, asked), fired[target], now)
+        return matcher.settle(target, _beside(head, asked), wanted=True)
 
-    chains: list[Chain] = [(members[CPU],)]
-    for head in free:
-        if head.offer:
-            tail = [
-                _best([each for each in free if name.covers(each.target)], request, now) for name in head.offer.then
-            ]
-            placed = [settled(each.target, each.target.config(), head) for each in tail if each]
-            chains.append((head, *(each for each in placed if not each.objection), members[CPU]))
+    def headed_by(head: Member, tail: Iterable[Target]) -> Chain:
+        chain = [head]
+        for name in tail:
+            best = _best([each for each in free if name.covers(each.target)], request, now)
+            if best and all(may_chain(name.kind, each.target.kind) for each in chain):
+                member = settled(best.target, best.target.config(), head)
+                chain += [] if member.objection or member.exclusions else [member]
+        return *chain, members[CPU]
+
+    chains = [(members[CPU],), *(headed_by(head, head.offer.then) for head in free if head.offer)]
     chains.sort(key=lambda chain: -chain[0].score)  # stable, so the CPU wins ties
 
     if request.chain:
         own: list[Member] = []
         for config in request.chain:
-            options = [settled(each, config, own[0] if own else None) for each in targets_of(config) if each in fired]
+            options = [settled(each, config, own[0] if own else None) for each in targets_of(config) if each in usable]
             best = _best([member for member in options if not member.objection], request, now)
             if best is None:
                 raise UsageError(f"the provider {config.kind} cannot be used as asked. {options[0].objection}")
             own.append(best)
         chain = (*(member for member in own if member.target != CPU), members[CPU])
         chains = [chain, *(other for other in chains if _configs(other) != _configs(chain))]
-    return Ranking(chains, members, [rule for rule, fires in answers if fires is None])
+    return Ranking(chains, members, dict(sorted(matcher.undecided.items())))
 
 
 def _configs(chain: Chain) -> list[Provider]:
@@ -60,7 +65,7 @@ def _configs(chain: Chain) -> list[Provider]:
 
 def _excluded(member: Member, request: Request) -> bool:
     by_caller = any(name.covers(member.target) for name in request.exclude)
-    return by_caller or any(rule.effect == "exclude" for rule in member.rules)
+    return by_caller or bool(member.exclusions)
 
 
 def _best(variants: Iterable[Member], request: Request, now: Situation) -> Member | None:
@@ -79,5 +84,6 @@ def _best(variants: Iterable[Member], request: Request, now: Situation) -> Membe
 
 def _beside(head: Member | None, config: Provider) -> Provider:
     """Keep a chain on one device: a tail follows its head there."""
-    device_id = getattr(head.config, "device_id", None) if head and head.config.vendor == config.vendor else None
-    return config if device_id is None else config._filled({"device_id": device_id})
+    alike = head and config.vendor and head.config.vendor == config.vendor
+    device_id = getattr(head.config, "device_id", None) if head and alike else None
+    return config if device_id is None else config._on_device(device_id)

@@ -4,24 +4,26 @@ from collections.abc import Iterator, Sequence
 
 from autoep.plan import record
 from autoep.plan.record import Reason
-from autoep.providers.registry import CPU, PROVIDERS, UNCONFIGURED, Target, unconfigured_kind
+from autoep.providers.names import AZURE, KIND_OF, short_name
+from autoep.providers.registry import CPU, Target
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.vocabulary import Situation
-from autoep.selection.availability import is_relevant, obstacle
+from autoep.selection.availability import installed_kinds, is_emulated, missing_providers, obstacle
+from autoep.selection.members import Member
 from autoep.selection.ranking import Ranking
 from autoep.selection.request import Request
-
-_CONFIGURED = {config.ort_name for config in PROVIDERS.values()}
 
 
 def list_reasons(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[Reason, ...]:
     found = [*_from_caller(ranking, request), *_from_rules(ranking), *_tails(ranking)]
-    for kind, config in PROVIDERS.items():
-        if kind != CPU.kind and is_relevant(config, now.host):
-            found += _absences(Target(kind), ranking, now, rules, found)
+    for kind in installed_kinds(now.host)[1:]:
+        found += _absences(Target(kind), ranking, now, rules, found)
+    for device, target in missing_providers(now.host).items():
+        text = f"{device.name} is idle. {obstacle(target, now.host)}"
+        found.append(Reason(record.UNAVAILABLE, target.kind, "exclude", text))
     alone = "" if len(ranking.members) > 1 else ", and this host has no accelerator that autoep can use"
     found.append(Reason(record.CPU_BASELINE, CPU.kind, "offer", f"The CPU runs what no other provider takes{alone}."))
-    found += [_unconfigured(status.name) for status in now.host.providers if status.name not in _CONFIGURED]
+    found += [_unconfigured(status.name) for status in now.host.providers if status.name not in KIND_OF]
     return tuple(dict.fromkeys(found))
 
 
@@ -37,9 +39,17 @@ def _from_rules(ranking: Ranking) -> Iterator[Reason]:
     for member in [*ranking.chains[0], *ranking.members.values()]:
         for rule in member.rules:
             text = rule.reason or f"A rule in {rule.source} says so."
-            yield Reason(rule.id, str(rule.target), rule.effect, text, rule.score, rule.basis, rule.refs)
+            about = str(_named(rule, member, ranking))
+            yield Reason(rule.id, about, rule.effect, text, rule.score, rule.basis, rule.refs, rule.crashes)
         for rule, cause in member.dropped:
             yield Reason(record.RULE_DROPPED, str(member.target), "adjust", f"The rule {rule.id} is dropped. {cause}")
+
+
+def _named(rule: Rule, member: Member, ranking: Ranking) -> Target:
+    """The rule's own target, or the variant if it did not fire for them all."""
+    named = next(target for target in rule.targets if target.covers(member.target))
+    siblings = (each for each in ranking.members.values() if named.covers(each.target))
+    return named if all(rule in each.rules for each in siblings) else member.target
 
 
 def _tails(ranking: Ranking) -> Iterator[Reason]:
@@ -57,6 +67,9 @@ def _absences(
     if not members:
         return [Reason(record.UNAVAILABLE, provider.kind, "exclude", obstacle(provider.leaves()[0], now.host) or "")]
     placed = {member.target for chain in ranking.chains for member in chain}
+    if is_emulated(provider, now.host) and not any(map(provider.covers, placed)):
+        text = f"It has only an emulator here, which is never chosen unasked. provider={provider.kind} runs it."
+        return [Reason(record.NOT_ALLOWED, provider.kind, "exclude", text)]
     barred = [
         Reason(record.NOT_ALLOWED, str(member.target), "exclude", member.objection)
         for member in members
@@ -65,12 +78,16 @@ def _absences(
     excluded = any(each.effect == "exclude" and each.target.split(".")[0] == provider.kind for each in so_far)
     if barred or excluded or any(map(provider.covers, placed)):
         return barred
-    return [Reason(record.NOT_OFFERED, provider.kind, "exclude", _not_offered(provider, now, rules))]
+    return [Reason(record.NOT_OFFERED, provider.kind, "exclude", _not_offered(members, now, rules))]
 
 
-def _not_offered(provider: Target, now: Situation, rules: Sequence[Rule]) -> str:
-    offers = [rule for rule in rules if rule.effect == "offer" and provider.covers(rule.target)]
-    misses = [(rule, [each for each in rule.when if not each.holds(now)]) for rule in offers]
+def _not_offered(members: list[Member], now: Situation, rules: Sequence[Rule]) -> str:
+    misses = [
+        (rule, [each for each in rule.when if not each.holds(member.situation(now))])
+        for member in members
+        for rule in rules
+        if rule.effect == "offer" and rule.covers(member.target)
+    ]
     unmet = [miss for miss in misses if miss[1]]
     nearest = min(unmet, key=lambda miss: (len(miss[1]), -len(miss[0].when)), default=None)
     text = "No rule offers it for this model on this host."
@@ -80,6 +97,6 @@ def _not_offered(provider: Target, now: Situation, rules: Sequence[Rule]) -> str
 
 
 def _unconfigured(name: str) -> Reason:
-    remote = name == UNCONFIGURED["azure"]
+    remote = name == AZURE
     text = "It calls remote endpoints, and runs nothing here." if remote else "autoep has no config or rules for it."
-    return Reason(record.NOT_OFFERED, unconfigured_kind(name) or name, "exclude", text)
+    return Reason(record.NOT_OFFERED, short_name(name), "exclude", text)

@@ -1,22 +1,22 @@
 """The caller's `provider` and `exclude` arguments, checked."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import combinations
 from typing import Any, NamedTuple, TypeGuard
 
 from autoep.errors import InputError, UsageError
 from autoep.facts.host import Host
 from autoep.providers.base import Provider
+from autoep.providers.names import AZURE
 from autoep.providers.registry import (
     CPU,
-    PROVIDERS,
-    TARGET_NAMES,
-    UNCONFIGURED,
     Target,
     find_target,
     from_dict,
     from_ort,
+    may_chain,
+    target_names,
     targets_of,
-    unconfigured_kind,
 )
 from autoep.selection.availability import obstacle, usable_targets
 from autoep.text import listing, printable, quoted, slug, unknown
@@ -41,11 +41,14 @@ def read_request(
         raise UsageError(f"the chain {listing(kinds)} names a provider twice, and ONNX Runtime takes each once.")
     if CPU.kind in kinds[:-1]:
         raise UsageError(f"in the chain {listing(kinds)}, cpu would take every node from those after it. Put it last.")
+    for first, second in combinations(kinds, 2):
+        if not may_chain(first, second):
+            raise UsageError(f"ONNX Runtime does not allow {first} and {second} in one chain. Leave one out.")
     for config in chain:
         _check_usable(config, host)
 
     names = _items(exclude)
-    excluded = {_target(name, host) for name in names if not (isinstance(name, str) and unconfigured_kind(name))}
+    excluded = {_target(name, host) for name in names if not _is_azure(name)}
     if CPU in excluded:
         raise UsageError("the CPU cannot be excluded: ONNX Runtime ends every chain with it. Remove it from exclude.")
     return Request(chain, frozenset(excluded))
@@ -65,9 +68,13 @@ def _is_pair(choice: object) -> TypeGuard[tuple[str, Mapping[str, Any]]]:
     return isinstance(choice[0], str) and isinstance(choice[1], Mapping) and "kind" not in choice[1]
 
 
+def _is_azure(name: object) -> bool:
+    return isinstance(name, str) and slug(name) in ("azure", AZURE.lower())
+
+
 def _choices(host: Host) -> str:
     usable = usable_targets(host)
-    return listing(name for name, target in TARGET_NAMES.items() if any(map(target.covers, usable)))
+    return listing(name for name, target in target_names().items() if any(map(target.covers, usable)))
 
 
 def _target(name: object, host: Host) -> Target:
@@ -80,16 +87,13 @@ def _target(name: object, host: Host) -> Target:
             return Target("coreml", slug(name))
         raise UsageError(
             f"{quoted(name)} means a Core ML variant, so it works on Apple hosts only. Name the provider: "
-            f"{listing(TARGET_NAMES)}. This host can use: {_choices(host)}."
+            f"{listing(target_names())}. This host can use: {_choices(host)}."
         )
-    if kind := unconfigured_kind(name):
-        raise UsageError(
-            f"autoep has no config for {UNCONFIGURED[kind]}; pass it to ONNX Runtime yourself. "
-            f"autoep configures: {listing(PROVIDERS)}. This host can use: {_choices(host)}."
-        )
+    if _is_azure(name):
+        raise UsageError(f"{AZURE} calls remote endpoints, and runs nothing here. This host can use: {_choices(host)}.")
     target = find_target(name)
     if target is None:
-        raise UsageError(f"{unknown('provider', name, TARGET_NAMES)} This host can use: {_choices(host)}.")
+        raise UsageError(f"{unknown('provider', name, target_names())} This host can use: {_choices(host)}.")
     return target
 
 
