@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -9,6 +9,7 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, max_examples=150, suppress_health_check=list(HealthCheck)
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), derandomize=False, max_examples=5000)
+settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Phase.generate])
 settings.load_profile("seeded")
 
 

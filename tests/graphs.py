@@ -52,3 +52,19 @@ def encoder(shape="batch_size,sequence_length", *, head="y = Identity(out)", res
         one=ints(1),
         **weights,
     )
+
+
+def cut_by(op, times, *, shape="1,32,64,64", opset=18, attributes="", extra="", **weights):
+    """Convolutions of 38 M multiply-adds each, with this operator between each two."""
+    keep_shape = "k{0} = Unsqueeze(m{0}, last) x{1} = Add(c{0}, k{0})" if op == "Det" else "x{1} = Identity(m{0})"
+    body = " ".join(
+        f"c{n} = Conv<pads=[1,1,1,1]>(x{n}, k) m{n} = {op}{attributes}(c{n}{extra}) " + keep_shape.format(n, n + 1)
+        for n in range(times)
+    )
+    return parse(
+        f"(float[{shape}] x0) => (float[?,?,?,?] y) {{ {body} y = Conv(x{times}, k) }}",
+        opset=opset,
+        k=weight(32, 32, 3, 3),
+        **({"last": ints(2, 3)} if op == "Det" else {}),
+        **weights,
+    )

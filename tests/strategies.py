@@ -4,17 +4,19 @@ from typing import get_args
 
 from hypothesis import strategies as st
 
-from autoep import Host, ModelHints, Range
+from autoep import Host, ModelHints, Range, inspect
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.model import Architecture, Precision
 from autoep.facts.tasks import MODALITY_OF
 from autoep.facts.workload import Goal, PrecisionLevel
 from autoep.host.lookup import described_names, find_host
-from autoep.providers.registry import PROVIDERS, TARGET_NAMES
+from autoep.providers.names import KINDS
+from autoep.providers.registry import target_names
 from autoep.rulebook.rule import read_rule
+from tests.graphs import cnn, cut_by, encoder
 
-ORT_NAMES = [config.ort_name for config in PROVIDERS.values() if config.kind != "cpu"]
-ACCELERATORS = [name for name in TARGET_NAMES if name != "cpu"]
+ORT_NAMES = [names.ort for kind, names in KINDS.items() if kind != "cpu"]
+ACCELERATORS = [name for name in target_names() if name != "cpu"]
 
 
 def maybe(*values):
@@ -30,6 +32,10 @@ hints = st.builds(
     precision=maybe("fp32", "fp16") | maybe(*get_args(Precision)),
     input_shapes=maybe({"x": (1, 3, 224, 224)}, {"ids": ("n", "seq")}, {"a:0": ("n", "seq")}, {"x": (None, "seq")}),
     fused_operators=maybe((), (), ("com.microsoft:Attention",)),
+    macs=maybe(10**5, 10**8, 10**10, 10**12),
+)
+graphs = st.sampled_from(
+    [model.SerializeToString() for model in (cnn(width=64), encoder(), cut_by("Erf", 12), cut_by("Det", 4))]
 )
 
 _DEVICES = [
@@ -37,21 +43,31 @@ _DEVICES = [
     Device("gpu", "nvidia", "L4", 24, "8.9"),
     Device("gpu", "apple", "GPU"),
     Device("npu", "apple", "Neural Engine"),
+    Device("gpu", "intel", "UHD", integrated=True),
+    Device("gpu", "intel", "Arc", 16, integrated=False),
+    Device("npu", "intel", "AI Boost"),
+    Device("gpu", "amd", "Radeon", 8, integrated=False),
+    Device("npu", "amd", "Phoenix", family="phoenix"),
+    Device("npu", "amd", "Strix", family="strix"),
+    Device("npu", "qualcomm", "Hexagon"),
 ]
 _statuses = st.builds(
     ProviderStatus,
-    name=st.sampled_from([*ORT_NAMES, "AzureExecutionProvider", "DmlExecutionProvider", "NewExecutionProvider"]),
+    name=st.sampled_from([*ORT_NAMES, "AzureExecutionProvider", "NewExecutionProvider"]),
     problem=maybe(None, None, "A library does not load."),
+    plugin=maybe(None, "a-plugin"),
+    reaches=maybe(None, None, None, ("emulator",)),
 )
 hosts = st.sampled_from(described_names()).map(find_host) | st.builds(
     Host,
     os=st.sampled_from(["linux", "macos", "windows"]),
     arch=st.sampled_from(["x86_64", "arm64"]),
     cores=maybe(1, 8),
+    core_limit=maybe("quota"),
     ort_package=st.just("onnxruntime"),
-    ort_version=maybe("1.21.0", "1.28.0", "1.32.0"),
-    devices=st.lists(st.sampled_from(_DEVICES), max_size=4).map(tuple),
-    providers=st.lists(_statuses, unique_by=lambda status: status.name).map(tuple),
+    ort_version=maybe("1.21.0", "1.22.0", "1.24.1", "1.28.0", "1.32.0"),
+    devices=st.lists(st.sampled_from(_DEVICES), max_size=6).map(tuple),
+    providers=st.lists(_statuses, min_size=2, unique_by=lambda status: status.name).map(tuple),
 )
 
 _CONDITIONS = [
@@ -62,11 +78,19 @@ _CONDITIONS = [
     {"model": {"static_shapes": True}},
     {"host": {"ort_version": {"at_least": "1.28"}}},
     {"workload": {"goal": ["startup", "memory"]}},
+    {"fit": {"partitions": {"above": 1}}},
+    {"device": {"kind": "discrete"}},
 ]
 _OPTIONS = {
     "cuda": [{"use_tf32": True}, {"use_tf32": False}, {"enable_cudnn": False}, {"device_id": 1}],
     "tensorrt": [{"trt_fp16_enable": True}, {"device_id": 1}, {"trt_profile_min_shapes": "x:1"}],
     "coreml": [{"model_format": "NeuralNetwork"}, {"model_format": "MLProgram"}],
+    "tensorrt-rtx": [{"device_id": 1}],
+    "directml": [{"device_id": 1}, {"disable_metacommands": True}],
+    "migraphx": [{"migraphx_fp16_enable": True}, {"migraphx_bf16_enable": True}],
+    "openvino": [{"precision": "FP16"}, {"precision": "FP32"}, {"enable_causallm": True}],
+    "vitisai": [{"xclbin": "4x4.xclbin"}],
+    "webgpu": [{"enable_int64": True}],
 }
 
 
@@ -76,13 +100,13 @@ def user_rules(draw):
     rules = []
     for number in range(draw(st.integers(0, 5))):
         target, effect = draw(st.sampled_from(ACCELERATORS)), draw(st.sampled_from(["offer", "adjust", "exclude"]))
-        kind = target.split("-")[0]
+        kind = target_names()[target].kind
         table = {"id": f"mine.{number}", "target": target, "effect": effect, "priority": number}
         table |= {key: draw(st.sampled_from(_CONDITIONS)) for key in ("when", "unless")}
         table["fire_on_unknown"] = draw(st.booleans())
         if effect != "exclude":
             table["score"] = draw(st.sampled_from([-100, -50, 0, 50, 60, 200]))
-            table["options"] = draw(st.sampled_from([{}, *_OPTIONS[kind]]))
+            table["options"] = draw(st.sampled_from([{}, *_OPTIONS.get(kind, ())]))
             table["session"] = draw(st.sampled_from([{}, {"intra_op_num_threads": number + 1}]))
         if effect == "offer":
             table["then"] = draw(st.lists(st.sampled_from([k for k in _OPTIONS if k != kind]), unique=True))
@@ -92,6 +116,7 @@ def user_rules(draw):
 
 @st.composite
 def workloads(draw, model):
+    model = model if isinstance(model, ModelHints) else inspect(model)
     axes = sorted({axis for shape in (model.input_shapes or {}).values() for axis in shape if isinstance(axis, str)})
     size = draw(maybe(8, Range(1, 8, 64)))
     return {
@@ -99,5 +124,5 @@ def workloads(draw, model):
         "precision": draw(st.sampled_from(get_args(PrecisionLevel))),
         "workers": draw(st.sampled_from([1, 3, 20])),
         "shapes": dict.fromkeys(axes, size) if size else None,
-        "exclude": draw(st.just([]) | st.lists(st.sampled_from([*ACCELERATORS, "directml"]), max_size=2)),
+        "exclude": draw(st.just([]) | st.lists(st.sampled_from([*ACCELERATORS, "azure"]), max_size=2)),
     }

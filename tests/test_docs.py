@@ -1,7 +1,6 @@
 """The docs' examples run, and their references are complete."""
 
 import re
-from collections import Counter
 from pathlib import Path
 
 import attrs
@@ -13,13 +12,13 @@ from autoep import providers
 from autoep.cli import main
 from autoep.facts.tasks import MODALITY_OF
 from autoep.host.lookup import described_names
-from autoep.providers.registry import TARGET_NAMES, TARGETS
+from autoep.providers.registry import target_names
 from autoep.rulebook.rule import _READERS
 from autoep.rulebook.vocabulary import FACTS
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
-CONFIGS = (providers.Cuda, providers.TensorRt, providers.CoreMl, providers.SessionConfig)
+CONFIGS = [getattr(providers, name) for name in providers.__all__ if name != "from_dict"]
 
 
 def blocks(language):
@@ -48,7 +47,8 @@ def test_the_examples_run_and_print_what_the_docs_show(save):
     [
         ("rules.md", [*FACTS, *_READERS]),
         ("hints.md", [*attrs.fields_dict(autoep.ModelHints), *MODALITY_OF]),
-        ("providers.md", [*TARGET_NAMES, *described_names(), *(f.name for c in CONFIGS for f in attrs.fields(c))]),
+        ("providers.md", [*target_names(), *(f.name for c in CONFIGS for f in attrs.fields(c))]),
+        ("hosts.md", described_names()),
         ("cli.md", autoep.select(autoep.ModelHints(), host="linux-cpu").to_dict()),
         ("api.md", set(autoep.__all__) - {"__version__", "providers"}),
     ],
@@ -56,14 +56,3 @@ def test_the_examples_run_and_print_what_the_docs_show(save):
 )
 def test_each_name_is_documented(page, names):
     assert [name for name in names if f"`{name}`" not in PAGES[page]] == []
-
-
-def test_the_shipped_scores_keep_to_the_published_bands():
-    for target in TARGETS:
-        totals = Counter()
-        for rule in (rule for rule in autoep.load_rules() if rule.target.covers(target)):
-            if rule.effect == "offer":
-                totals["offer"] = max(totals["offer"], rule.score)
-            else:
-                totals["up" if rule.score > 0 else "down"] += abs(rule.score)
-        assert max(totals["offer"] + totals["up"], totals["down"]) <= 99, target

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autoep
-from autoep.facts.versions import version_key
-from autoep.providers.registry import PROVIDERS, find_target, unconfigured_kind
+from autoep.providers.names import KINDS, short_name
+from autoep.providers.registry import find_target
 from autoep.rulebook.loader import Rules
 from tests import strategies
+from tests.ort_options import check_parses
 
 CPU = "CPUExecutionProvider"
 _CACHE = tempfile.TemporaryDirectory()
@@ -23,7 +24,7 @@ SHIPPED = autoep.load_rules()
 
 @st.composite
 def calls(draw):
-    model = draw(strategies.hints)
+    model = draw(strategies.hints | strategies.hints | strategies.graphs)
     kept = SHIPPED if draw(st.booleans()) else [rule for rule in SHIPPED if draw(st.booleans())]
     return {
         "model": model,
@@ -39,30 +40,44 @@ def candidates(call):
     return [plan, *plan.alternatives]
 
 
+def precision_of(call):
+    return getattr(call["model"], "precision", "fp32")
+
+
+def in_half_precision(name, options):
+    """By an option that is on, or by OpenVINO's default for a GPU."""
+    switched_on = any(key.endswith(("fp16_enable", "bf16_enable")) for key in options)
+    held = options.get("precision") == "FP32" or '"f32"' in options.get("load_config", "")
+    return switched_on or (options.get("device_type", "").startswith(("GPU", "AUTO")) and not held)
+
+
 @given(calls())
 def test_1_every_chain_names_a_provider_once_and_ends_with_the_cpu(call):
     for plan in candidates(call):
         assert plan.names[-1] == CPU
         assert len(set(plan.names)) == len(plan)
         assert "AzureExecutionProvider" not in plan.names
+        assert not set(plan.names) & {
+            status.name for status in call["host"].providers if status.reaches == ("emulator",)
+        }
 
 
 @given(calls())
 def test_2_only_usable_providers_with_options_that_this_ort_parses(call):
     host = call["host"]
-    usable = {CPU, *(status.name for status in host.providers if not status.problem)}
+    usable = {CPU, *(status.listed_as or status.name for status in host.providers if not status.problem)}
     gpus = sum(device.vendor == "nvidia" for device in host.devices)
     for plan in candidates(call):
         assert set(plan.names) <= usable
-        for entry in plan:
+        assert "DmlExecutionProvider" not in plan.names or len(plan) == 2
+        assert not {"TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider"} <= set(plan.names)
+        for entry, step in zip(plan, plan.to_dict()["providers"], strict=True):
             assert type(entry) is tuple
-            options = entry[1]
-            assert all(type(key) is type(value) is str for key, value in options.items())
-            assert int(options.get("device_id", 0)) < (gpus or 99)
-            assert sum(key.startswith("trt_profile") for key in options) in (0, 3)
-            if host.ort_version and version_key(host.ort_version) < (1, 28):
-                assert "enable_cudnn" not in options
-            if options.get("MLComputeUnits") == "CPUAndNeuralEngine":
+            kind, options = step["provider"], entry[1]
+            check_parses(kind, options, host.ort_version)
+            if kind in ("cuda", "tensorrt", "tensorrt-rtx"):
+                assert int(options.get("device_id", 0)) < (gpus or 99)
+            if options.get("MLComputeUnits") == "CPUAndNeuralEngine" or options.get("device_type") == "NPU":
                 assert any(device.kind == "npu" for device in host.devices)
 
 
@@ -78,7 +93,7 @@ def test_4_exclusion_beats_score_and_scores_descend(call):
     excluded = [
         reason["target"]
         for reason in plans[0]["reasons"]
-        if reason["rule"].startswith(("mine", "apple", "nvidia")) and reason["effect"] == "exclude"
+        if not reason["rule"].startswith("autoep.") and reason["effect"] == "exclude"
     ]
     banned = [target for target in map(find_target, [*call["exclude"], *excluded]) if target]
     for target in (target for plan in plans for target in plan["targets"]):
@@ -88,9 +103,9 @@ def test_4_exclusion_beats_score_and_scores_descend(call):
     assert plans[0]["targets"] == ["cpu"] or scores[0] > 0
 
 
-@given(calls(), st.sampled_from(["cuda", "tensorrt", "coreml"]))
+@given(calls(), st.sampled_from(["cuda", "tensorrt", "coreml", "directml", "migraphx", "webgpu", "nnapi"]))
 def test_4_the_callers_provider_beats_exclusion_which_is_still_reported(call, kind):
-    name = PROVIDERS[kind].ort_name
+    name = KINDS[kind].ort
     call |= {"provider": kind, "exclude": [kind], "precision": "fast"}
     if any(status.name == name and not status.problem for status in call["host"].providers):
         plan = autoep.select(**call)
@@ -108,14 +123,15 @@ def test_5_every_provider_on_the_host_has_a_reason(call):
     reasons, text = plan.to_dict()["reasons"], plan.explain()
     for status in call["host"].providers:
         target = find_target(status.name)
-        kind = target.kind if target else unconfigured_kind(status.name) or status.name
+        kind = short_name(status.name)
         assert any(reason["reason"] for reason in reasons if reason["target"].split(".")[0] == kind)
         assert (target.label if target else status.name.removesuffix("ExecutionProvider")) in text
 
 
 @given(calls())
 def test_6_full_lowers_nothing(call):
-    half = call["model"].precision in ("fp16", "bf16")
+    precision = precision_of(call)
+    half = precision in ("fp16", "bf16")
     gpus = [device for device in call["host"].devices if device.vendor == "nvidia"]
     for plan in candidates(call | {"precision": "full"}):
         assert plan.to_dict()["lowerings"] == []
@@ -124,21 +140,26 @@ def test_6_full_lowers_nothing(call):
                 assert gpus[int(options.get("device_id", 0))].compute_capability == "7.5"
             if name == "CoreMLExecutionProvider" and not half:
                 assert options["ModelFormat"] == "MLProgram" or options["MLComputeUnits"] == "CPUOnly"
-            assert half or name != "TensorrtExecutionProvider"
+            assert half or "tensorrt" not in name.lower()
+            if precision == "fp32":
+                assert not name.startswith(("QNN", "VitisAI"))
+                assert options.get("device_type") != "NPU"
+                assert not in_half_precision(name, options)
 
 
 @given(calls())
 def test_6_native_turns_on_no_optional_lowering_and_nothing_turns_on_graph_capture(call):
     for plan in candidates(call | {"precision": "native"}):
-        for options in plan.provider_options:
-            assert "enable_cuda_graph" not in options
-            assert call["model"].precision == "fp16" or "trt_fp16_enable" not in options
+        for name, options in plan:
+            assert options.get("enable_cuda_graph") == ("0" if name.startswith("NvTensorRT") else None)
+            assert "enableGraphCapture" not in options
+            assert precision_of(call) in ("fp16", "bf16") or not in_half_precision(name, options)
 
 
 @given(calls())
 def test_7_removing_an_unused_provider_changes_nothing(call):
     plan, host = autoep.select(**call), call["host"]
-    for unused in (status for status in host.providers if status.name not in plan.names):
+    for unused in (status for status in host.providers if (status.listed_as or status.name) not in plan.names):
         smaller = attrs.evolve(host, providers=tuple(status for status in host.providers if status != unused))
         again = autoep.select(**call | {"host": smaller})
         assert again == plan
@@ -150,9 +171,18 @@ def test_8_a_plan_that_depends_on_pins_says_so_and_is_safe_without_them(call):
     for plan in candidates(call | {"rules": SHIPPED}):
         data = plan.to_dict()
         pinned = "free_dimension_overrides" in data["session_options"]
-        assert data["needs_session_options"] == pinned == ("plan.session_options()" in plan.explain())
-        if pinned:
+        needed = pinned or "graph_optimization_level" in data["session_options"]
+        assert data["needs_session_options"] == needed == ("plan.session_options()" in plan.explain())
+        if pinned and plan.names[0] == "CoreMLExecutionProvider" and precision_of(call) != "fp16":
             assert plan[0][1]["RequireStaticInputShapes"] == "1"
+
+
+@given(calls())
+def test_the_shipped_scores_keep_to_the_published_bands(call):
+    for plan in candidates(call | {"rules": SHIPPED}):
+        offers = [each["score"] for each in plan.to_dict()["reasons"] if each["effect"] == "offer"]
+        assert -99 <= plan.to_dict()["score"] <= 99
+        assert max(offers) <= 99
 
 
 @given(calls())

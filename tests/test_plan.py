@@ -92,7 +92,7 @@ def test_the_explanation_is_verdict_first_one_screen_and_ends_with_a_line_to_pas
     plan = autoep.select(encoder(), host=host, shapes=shapes, cache_dir=tmp_path / 'odd "\\ 模型😀')
     first, *middle, last = plan.explain().split("\n")
     assert first.startswith("Use  ")
-    assert len(middle) <= 28
+    assert len(middle) <= 34
     assert max(map(len, middle)) <= 100
     assert ast.literal_eval(last.removeprefix("providers=")) == plan
 

@@ -1,15 +1,18 @@
 """The whole ranked list for each case that the shipped table promises."""
 
+import attrs
 import pytest
 
 import autoep
 from autoep import ModelHints, Range
+from autoep.host.lookup import described_names
 from autoep.providers import CoreMl, Cuda, TensorRt
 from tests.graphs import cnn, encoder, parse, weight
 
 CPU = ("CPUExecutionProvider", {})
 CUDA = ("CUDAExecutionProvider", {})
 TENSORRT = ("TensorrtExecutionProvider", {})
+NO_SPINNING = {"config_entries": {"session.intra_op.allow_spinning": "0"}}
 RANGES = {"batch_size": Range(1, 32, 64), "sequence_length": Range(1, 64, 512)}
 
 
@@ -83,8 +86,11 @@ def test_an_fp16_graph_needs_mlprogram():
 
 @pytest.mark.parametrize(
     "model",
-    [encoder("1,128"), ModelHints(task="image-classification", architecture="transformer")],
-    ids=["graph", "hints"],
+    [
+        ModelHints(task="text-embedding", architecture="transformer"),
+        ModelHints(modality="vision", architecture="transformer"),
+    ],
+    ids=["text", "vision"],
 )
 def test_a_transformer_prefers_the_gpu(model):
     assert ranked(model, "apple-m2") == [[GPU, CPU], [ANE, CPU], [CPU]]
@@ -166,7 +172,7 @@ def test_trees_and_dynamic_int8_stay_on_the_cpu(tmp_path):
 def test_fused_operators_go_to_cuda(tmp_path):
     text = "(float[1,8] x) => (float[1,8] y) { y = com.microsoft.BiasGelu(x, b) }"
     model = parse(text, domain="com.microsoft", b=weight(8))
-    assert ranked(model, "linux-tensorrt", cache_dir=tmp_path) == [[CUDA, CPU], [CPU]]
+    assert ranked(model, "linux-tensorrt", cache_dir=tmp_path, hints={"macs": 10**9}) == [[CUDA, CPU], [CPU]]
 
 
 def test_tensorrt_fp16_comes_with_fast_or_from_the_caller(tmp_path):
@@ -188,9 +194,9 @@ def test_full_precision_turns_tf32_off_and_tensorrt_out(tmp_path):
     ("arguments", "expected"),
     [
         ({}, {}),
-        ({"workers": 3}, {"intra_op_num_threads": 2}),
-        ({"workers": 99}, {"intra_op_num_threads": 1}),
-        ({"goal": "efficiency"}, {"config_entries": {"session.intra_op.allow_spinning": "0"}}),
+        ({"workers": 3}, {"intra_op_num_threads": 2, **NO_SPINNING}),
+        ({"workers": 99}, {"intra_op_num_threads": 1, **NO_SPINNING}),
+        ({"goal": "efficiency"}, NO_SPINNING),
         ({"goal": "memory"}, {"enable_cpu_mem_arena": False, "enable_mem_pattern": False}),
     ],
 )
@@ -239,10 +245,86 @@ def test_every_shipped_rule_states_its_reason_and_basis():
     for rule in autoep.load_rules():
         assert rule.reason.endswith("."), rule.id
         assert rule.basis, rule.id
-        assert rule.refs or rule.basis in ("assumed", "documented"), rule.id
+        assert rule.refs or rule.basis in ("assumed", "documented", "measured"), rule.id
 
 
-@pytest.mark.parametrize("host", ["linux-cpu", "linux-tensorrt", "apple-m2"])
+@pytest.mark.parametrize("host", described_names())
 def test_loading_only_the_hosts_rule_files_loses_nothing(host):
     whole = autoep.select(cnn(), host=host, goal="memory", rules=autoep.load_rules())
     assert autoep.select(cnn(), host=host, goal="memory").to_dict() == whole.to_dict()
+
+
+BIG = {"macs": 4 * 10**9, "size_mb": 100, "architecture": "convolutional"}
+FIXED = ModelHints(task="image-classification", input_shapes={"x": (1, 3, 224, 224)}, precision="fp32", **BIG)
+FREE = attrs.evolve(FIXED, input_shapes={"x": ("n", 3, 224, 224)}, static_shapes=False)
+QDQ = attrs.evolve(FIXED, precision="qdq")
+
+
+def targets(model, host, **arguments):
+    return " | ".join(" ".join(plan.to_dict()["targets"][:-1]) or "cpu" for plan in ranked(model, host, **arguments))
+
+
+@pytest.mark.parametrize(
+    ("host", "fixed", "free", "quantised"),
+    [
+        ("raspberry-pi", "cpu", "cpu", "cpu"),
+        ("jetson-orin", "tensorrt cuda | cuda | cpu", "cuda | cpu", "tensorrt cuda | cuda | cpu"),
+        ("linux-migraphx", "migraphx | cpu", "cpu", "migraphx | cpu"),
+        (
+            "linux-rocm",
+            "rocm | migraphx rocm | cpu | onednn",
+            "rocm | cpu | onednn",
+            "rocm | migraphx rocm | cpu | onednn",
+        ),
+        (
+            "intel-core-ultra",
+            "openvino.gpu | openvino.npu | cpu | openvino.cpu",
+            "openvino.gpu | cpu | openvino.cpu",
+            "openvino.gpu | openvino.npu | cpu | openvino.cpu",
+        ),
+        ("windows-directml", "directml | cpu", "directml | cpu", "directml | cpu"),
+        (
+            "windows-rtx",
+            "tensorrt-rtx cuda | cuda | webgpu | openvino.gpu | cpu | openvino.cpu",
+            "cuda | tensorrt-rtx cuda | webgpu | openvino.gpu | cpu | openvino.cpu",
+            "tensorrt-rtx cuda | cuda | webgpu | openvino.gpu | cpu | openvino.cpu",
+        ),
+        ("snapdragon-x", "qnn.npu | qnn.gpu | cpu", "cpu", "qnn.npu | cpu"),
+        ("ryzen-ai", "vitisai | directml | cpu", "directml | cpu", "vitisai | directml | cpu"),
+        ("iphone", "coreml.ane | coreml.gpu | xnnpack | cpu", "xnnpack | cpu", "xnnpack | cpu"),
+        ("android", "xnnpack | cpu | nnapi", "xnnpack | cpu", "xnnpack | cpu | nnapi"),
+    ],
+)
+def test_each_platforms_ranking(host, fixed, free, quantised, tmp_path):
+    assert [targets(model, host, cache_dir=tmp_path) for model in (FIXED, FREE, QDQ)] == [fixed, free, quantised]
+
+
+@pytest.mark.parametrize("host", ["snapdragon-x", "ryzen-ai", "intel-core-ultra", "apple-m2"])
+def test_efficiency_prefers_the_npu_and_full_precision_rules_it_out(host, tmp_path):
+    npus = ("qnn.npu", "vitisai", "openvino.npu", "coreml.ane")
+    assert targets(FIXED, host, goal="efficiency", cache_dir=tmp_path).startswith(npus)
+    assert not any(npu in targets(FIXED, host, precision="full", cache_dir=tmp_path) for npu in npus)
+
+
+def test_a_few_calls_of_a_small_model_do_not_repay_starting_a_gpu():
+    assert targets(FIXED, "linux-cuda", goal="startup") == "cpu | cuda"
+    assert targets(attrs.evolve(FIXED, macs=10**12), "linux-tensorrt", goal="startup") == "cuda | cpu | tensorrt cuda"
+
+
+def test_weights_larger_than_the_gpus_memory_stay_on_the_cpu():
+    assert [targets(attrs.evolve(FREE, size_mb=gb * 1000), "linux-cuda") for gb in (20, 30)] == ["cuda | cpu", "cpu"]
+
+
+def test_autoregressive_and_speech_models_go_to_cuda_but_not_to_core_ml():
+    for task in ("text-generation", "text-to-speech", "speech-recognition"):
+        model = ModelHints(task=task, static_shapes=True, size_mb=200, macs=10**8)
+        assert (targets(model, "apple-m2"), targets(model, "linux-cuda")) == ("cpu", "cuda | cpu")
+
+
+def test_an_offer_can_stand_despite_an_exclusion_which_is_still_reported(save):
+    rules = save(
+        '[[rule]]\nid = "mine"\ntarget = "ane"\neffect = "offer"\ndespite = ["apple.dynamic-shapes"]', "r.toml"
+    )
+    plan = autoep.select(FREE, host="apple-m2", rules=rules)
+    assert plan == [ANE, CPU]
+    assert "Despite     With free axes" in plan.explain()
