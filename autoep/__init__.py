@@ -4,6 +4,9 @@ plan = autoep.select("model.onnx")
 session = onnxruntime.InferenceSession("model.onnx", plan.session_options(), providers=plan)
 """
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from autoep import providers
 from autoep._version import __version__
 from autoep.api import inspect, select
@@ -13,6 +16,23 @@ from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
 from autoep.plan.plan import Plan
 from autoep.rulebook.loader import load_rules
+
+if TYPE_CHECKING:
+    from autoep.runtime.checks import verify
+    from autoep.runtime.sessions import session
+    from autoep.tuning.tune import tune
+else:
+    _AT_FIRST_USE = {"session": "runtime.sessions", "tune": "tuning.tune", "verify": "runtime.checks"}
+
+    def __getattr__(name: str) -> object:
+        """These are imported when they are first used, which keeps `import autoep` light."""
+        if name not in _AT_FIRST_USE:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"autoep.{_AT_FIRST_USE[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return __all__
+
 
 __all__ = [
     "AutoEPError",
@@ -25,4 +45,7 @@ __all__ = [
     "load_rules",
     "providers",
     "select",
+    "session",
+    "tune",
+    "verify",
 ]

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cache, partial
 from typing import Any
 
 from autoep.environment import fill_from_environment
@@ -75,7 +74,7 @@ def select(
     given = {"provider": provider, "exclude": exclude, "workers": workers, "cache_dir": cache_dir, "rules": rules}
     chosen, environment = fill_from_environment(given)
     try:
-        accepts, folder = _argument("accepts", accepts, Accepts), _cache_dir(chosen["cache_dir"])
+        accepts, folder = _argument("accepts", accepts, Accepts), cache_folder(chosen["cache_dir"])
         workload = Workload(
             goal=_argument("goal", goal, Goal),
             precision=_argument("precision", precision, PrecisionLevel),
@@ -98,9 +97,9 @@ def select(
         return _select_for_all(models, hints, machine, workload, table, request)
     subject, source = _subject(models[0], hints, workload.shapes)
     plan = decide(situation(subject, machine, workload), table, request, _prepare_cache(workload.cache_dir, source))
-    for cache_folder in plan._candidate().caches:  # MIGraphX does not make its own
+    for entry in plan._candidate().caches:  # MIGraphX does not make its own
         with suppress(OSError):
-            os.makedirs(cache_folder, exist_ok=True)
+            os.makedirs(entry, exist_ok=True)
     return plan
 
 
@@ -149,12 +148,11 @@ def _rules(rules: Rules | StrPath | Sequence[StrPath] | None, host: Host) -> Rul
 def _prepare_cache(cache_dir: str | None, source: ModelSource | None) -> WeightsDigest:
     if cache_dir is None:
         return None
-    from autoep.cache import content_digest, files_digest, make_folder
+    from autoep.cache.digests import weights_digest
+    from autoep.cache.folders import make_folder
 
     make_folder(cache_dir)
-    if source and source.files:
-        return cache(partial(files_digest, source.files, cache_dir))
-    return cache(partial(content_digest, source.content)) if source and source.content else None
+    return weights_digest(source, cache_dir) if source else None
 
 
 def _argument(name: str, value: object, kind: object) -> Any:
@@ -182,7 +180,7 @@ def _workers(workers: object) -> int:
     return count
 
 
-def _cache_dir(cache_dir: object) -> str | None:
+def cache_folder(cache_dir: object) -> str | None:
     if cache_dir is None or cache_dir is False:
         return None
     if not isinstance(cache_dir, str | os.PathLike) or not os.fspath(cache_dir):

@@ -19,3 +19,7 @@ class InputError(AutoEPError, ValueError):
 
 class MissingFileError(AutoEPError, FileNotFoundError):
     """A file that the caller named is not there."""
+
+
+class SessionError(AutoEPError, RuntimeError):
+    """A session could not be opened as planned, or does not run where its plan says."""

@@ -14,7 +14,9 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(autouse=True)
-def _without_the_developers_variables(monkeypatch):
+def _without_the_developers_variables(monkeypatch, tmp_path_factory):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))
+    monkeypatch.delenv("ORT_INTRA_OP_NUM_THREADS", raising=False)
     for name in [name for name in os.environ if name.startswith("AUTOEP_")]:
         monkeypatch.delenv(name)
 

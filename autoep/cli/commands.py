@@ -9,10 +9,13 @@ from autoep import api
 from autoep._version import __version__
 from autoep.cli import flags
 from autoep.cli.arguments import parse_shapes
+from autoep.cli.cache import cache
+from autoep.cli.doctor import doctor
 from autoep.cli.explain import explain
 from autoep.cli.flags import Flags
 from autoep.cli.output import show, show_json
 from autoep.cli.reports import hints_report, host_report, rules_report
+from autoep.cli.tune import tune
 from autoep.environment import fill_from_environment
 from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.host.lookup import find_host
@@ -48,7 +51,8 @@ def main() -> None:
     """
 
 
-main.add_command(explain)
+for command in (explain, tune, doctor, cache):
+    main.add_command(command)
 
 
 @main.command()

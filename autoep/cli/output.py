@@ -17,7 +17,7 @@ _STYLES: dict[Style, dict[str, Any]] = {
     "faint": {"dim": True},
     "warning": {"fg": "yellow"},
 }
-_ASCII = str.maketrans({"→": "->", "·": "|"})
+_ASCII = str.maketrans({"→": "->", "·": "|", "█": "#"})
 
 
 def show(lines: Iterable[Line]) -> None:

@@ -8,10 +8,11 @@ import attrs
 
 from autoep.facts.fit import Fit
 from autoep.plan.layout import Line, line, row
-from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, Candidate, Decision, Reason
+from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, TUNED, Candidate, Decision, Reason
 from autoep.plan.summary import fit_summary, host_rows, inputs_summary, model_summary
+from autoep.plan.trials import trial_lines
 from autoep.providers.options import set_fields
-from autoep.providers.registry import find_target
+from autoep.providers.registry import find_target, label_of
 from autoep.text import listing
 
 _row = partial(row, column=14)
@@ -22,7 +23,8 @@ def explanation(decision: Decision, chosen: Candidate, others: list[Candidate], 
     blocks = [
         _verdict(decision, chosen, why),
         _situation(decision),
-        _not_used(decision, chosen, others, why),
+        trial_lines(decision.trials, decision.workload.goal) if decision.trials else [],
+        [] if decision.trials and not verbose else _not_used(decision, chosen, others, why),
         _section("Would change this", [[line(("plain", f"  {text}"))] for text in _tip_lines(decision)]),
         *(_details(decision, [chosen, *others]) if verbose else ()),
         _paste(chosen),
@@ -41,13 +43,8 @@ def _section(title: str, rows: list[list[Line]]) -> list[Line]:
     return [line(("strong", title)), *(text for lines in rows for text in lines)] if rows else []
 
 
-def _label(target: str) -> str:
-    found = find_target(target)
-    return found.label if found else target.removesuffix("ExecutionProvider").replace("azure", "Azure")
-
-
 def _chain(candidate: Candidate) -> str:
-    return " → ".join(map(_label, candidate.targets))
+    return " → ".join(map(label_of, candidate.targets))
 
 
 def _about(decision: Decision, target: str) -> list[Reason]:
@@ -75,13 +72,19 @@ def _why(decision: Decision, chosen: Candidate) -> Reason | None:
 
 def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[Line]:
     asked = why is not None and why.rule == REQUESTED
-    source = "as you asked" if asked else "from rules, not measured here"
+    tuned = [each for each in decision.reasons if each.rule.startswith(TUNED) and each.rule in chosen.rules]
+    source = "as you asked" if asked else "measured" if tuned else "from rules, not measured here"
+    why = tuned[0] if tuned and not asked else why
     lines = [line(("strong", "Use  "), ("verdict", _chain(chosen)), ("faint", f"   ({source})"))]
     if why and not asked:
-        against = f"Not {_label(why.target)}. " if why.effect != "offer" else ""
+        against = f"Not {label_of(why.target)}. " if why.effect != "offer" and not tuned else ""
         lines += _reason_row("  Why", attrs.evolve(why, reason=against + why.reason))
     for reason in dict.fromkeys(reason for target in chosen.targets for reason in _about(decision, target)):
-        if reason.effect != "offer" and (reason.rule in chosen.rules or reason.rule.startswith("autoep.")):
+        if (
+            reason != why
+            and reason.effect != "offer"
+            and (reason.rule in chosen.rules or reason.rule.startswith("autoep."))
+        ):
             lines += _reason_row("  Despite" if reason.effect == "exclude" or reason.score < 0 else "  Also", reason)
     if chosen.device:
         lines += _row("  Device", chosen.device, style="plain")
@@ -134,8 +137,8 @@ def _best_fit(decision: Decision, target: str) -> Fit | None:
 def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     for candidate in others:
         head = candidate.targets[0]
-        label = _label(head) + (" alone" if head in chosen.targets[1:] else "")
-        behind = "".join(f", with {_label(target)} behind it" for target in candidate.targets[1:-1])
+        label = label_of(head) + (" alone" if head in chosen.targets[1:] else "")
+        behind = "".join(f", with {label_of(target)} behind it" for target in candidate.targets[1:-1])
         place = f"An alternative{behind}: it scores {candidate.score}, against {chosen.score}."
         yield label, Reason(NOT_OFFERED, head, "adjust", place)
         if head not in chosen.targets:
@@ -150,7 +153,7 @@ def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple
         best = max((each.score for each in offers if each.target.startswith(reason.target)), default=None)
         decisive = best is not None and reason.score < 0 and best + reason.score <= 0
         if reason.target not in placed and (reason.effect == "exclude" or reason.rule == RULE_DROPPED or decisive):
-            yield _label(reason.target), reason
+            yield label_of(reason.target), reason
 
 
 def _details(decision: Decision, candidates: list[Candidate]) -> list[list[Line]]:

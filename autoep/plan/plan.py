@@ -59,7 +59,7 @@ class Plan(list[Entry]):
 
     def session_options(self, base: "SessionOptions | None" = None) -> "SessionOptions":
         """New session options for this plan, or `base` filled in place where it still has ORT's defaults."""
-        return self._session().to_ort(base)
+        return self._candidate().ort_options(base) if self._decision else SessionConfig().to_ort(base)
 
     def explain(self, *, verbose: bool = False) -> str:
         """The verdict and its reasons, as plain text. `verbose` adds every rule and score."""

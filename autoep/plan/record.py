@@ -1,7 +1,7 @@
 """What a decision found, beyond the provider list itself."""
 
-from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import attrs
 
@@ -10,8 +10,11 @@ from autoep.facts.host import Host
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Workload
 from autoep.frozen import FrozenDict
-from autoep.providers.session import SessionConfig
-from autoep.rulebook.rule import Effect
+from autoep.providers.session import RECORD_PLACEMENT, SessionConfig
+from autoep.rulebook.rule import Effect, Rule
+
+if TYPE_CHECKING:
+    from onnxruntime import SessionOptions
 
 # The ids of reasons that come from the mechanism and not from a rule.
 CPU_BASELINE = "autoep.cpu"
@@ -22,6 +25,8 @@ UNAVAILABLE = "autoep.unavailable"
 NOT_ALLOWED = "autoep.not-allowed"
 NOT_OFFERED = "autoep.not-offered"
 RULE_DROPPED = "autoep.rule-dropped"
+
+TUNED = "tuned."  # starts the id of each rule that `tune` writes
 
 
 @attrs.frozen
@@ -61,6 +66,36 @@ class Candidate:
     caches: tuple[str, ...] = ()  # the folders that its options name
     saved_graph: str | None = None  # the folder where `session` keeps the optimised graph
 
+    def ort_options(self, base: "SessionOptions | None") -> "SessionOptions":
+        """With an accelerator they also record where each node goes, so that the session can be checked."""
+        settings = self.session_options
+        if len(self.providers) > 1:
+            settings = attrs.evolve(settings, config_entries={RECORD_PLACEMENT: "1", **(settings.config_entries or {})})
+        return settings.to_ort(base)
+
+
+Verdict = Literal["won", "tied", "slower", "wrong", "failed", "crashed", "timed out", "not tried"]
+
+
+@attrs.frozen
+class Trial:
+    """What `tune` found for one candidate. A figure is None where the trial did not get that far."""
+
+    label: str
+    providers: tuple[Step, ...]
+    threads: int | None
+    verdict: Verdict
+    detail: str
+    load_ms: float | None
+    first_call_ms: float | None
+    median_ms: float | None
+    p95_ms: float | None
+    cpu_ms: float | None
+    peak_mb: float | None
+    nodes: Mapping[str, int] | None  # by provider, as ORT really placed them
+    error: float | None  # against the CPU's outputs
+    cost: float | None  # what the goal ranks by, in seconds or bytes
+
 
 class Decision(NamedTuple):
     """Shared by a plan and its alternatives."""
@@ -74,4 +109,8 @@ class Decision(NamedTuple):
     tips: Callable[[], tuple[str, ...]]  # deferred, since each costs another decision
     placement: Callable[[], Mapping[str, Fit]]  # by target; deferred, since it may cost passes over the graph
     versions: Callable[[], Mapping[str, str | None]]  # of autoep, ONNX Runtime and the rules
-    fit_queries: Mapping[str, FitQuery] = FrozenDict()  # a saved plan has no graph to ask
+    trials: tuple[Trial, ...] = ()
+    # A saved plan has none of these.
+    fit_queries: Mapping[str, FitQuery] = FrozenDict()
+    rules: Sequence[Rule] = ()
+    again: "Callable[[Sequence[Rule], bool], Decision] | None" = None  # with other rules; True drops the caller's chain

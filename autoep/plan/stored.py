@@ -12,7 +12,7 @@ from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
-from autoep.plan.record import Candidate, Decision, Reason
+from autoep.plan.record import Candidate, Decision, Reason, Trial
 from autoep.structuring import check_format, structure, table, unstructure
 
 PLAN_FORMAT = 1
@@ -27,6 +27,7 @@ def write_decision(decision: Decision, chosen: Candidate, others: list[Candidate
         "undecided": unstructure(decision.undecided),
         "placement": unstructure(decision.placement()),
         "tips": list(decision.tips()),
+        "trials": unstructure(decision.trials),
         "versions": dict(decision.versions()),
         "model_name": decision.model.name,
         "model": decision.model.hints().to_dict(),
@@ -59,6 +60,7 @@ def read_decision(data: Mapping[str, Any]) -> Decision:
             tips=lambda: tips,
             placement=lambda: placement,
             versions=lambda: versions,
+            trials=structure(data.get("trials", []), tuple[Trial, ...]),
         )
     except (KeyError, ValueError) as error:
         cause = f"the key {error} is missing." if isinstance(error, KeyError) else error

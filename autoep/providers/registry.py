@@ -91,6 +91,12 @@ def find_target(name: str) -> Target | None:
     return Target(found.kind, variant) if found and variant in found.config.variants else None
 
 
+def label_of(name: str) -> str:
+    """For a target, or for a provider that has no config."""
+    found = find_target(name)
+    return found.label if found else name.removesuffix("ExecutionProvider").replace("azure", "Azure")
+
+
 def target_named(name: object) -> Target:
     target = find_target(name) if isinstance(name, str) else None
     if target is None:

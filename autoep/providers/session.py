@@ -19,6 +19,8 @@ _LEVELS = {
     "all": "ORT_ENABLE_ALL",
 }
 _SAME_IN_ORT = ("intra_op_num_threads", "inter_op_num_threads", "enable_cpu_mem_arena", "enable_mem_pattern")
+SCALARS = (*_SAME_IN_ORT, "graph_optimization_level")
+RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 
 
 def _check_entries(entries: Mapping[str, str]) -> None:

@@ -24,7 +24,7 @@ class Rules(tuple[Rule, ...]):
 def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
     """The shipped table with each file laid over it in turn. Pass the result as `rules=` to read files only once."""
     files = [] if paths is None else paths if isinstance(paths, list | tuple) else [paths]
-    rules: dict[str, Rule | None] = {rule.id: rule for path in _shipped_files() for rule in _shipped(path)}
+    rules: dict[str, Rule | None] = {rule.id: rule for path in _shipped_files() for rule in read_rules(path)}
     for path in files:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"rules must be the path of a TOML file, or a list of them; got {quoted(path)}.")
@@ -34,7 +34,7 @@ def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
 
 def shipped_rules_for(kinds: Set[str]) -> Rules:
     """The shipped files that target any of these providers. Parsing the rest would slow the first `select`."""
-    return Rules(rule for path, targets in _shipped_files().items() if targets & kinds for rule in _shipped(path))
+    return Rules(rule for path, targets in _shipped_files().items() if targets & kinds for rule in read_rules(path))
 
 
 @cache
@@ -47,7 +47,8 @@ def _shipped_files() -> Mapping[Path, Set[str]]:
 
 
 @cache
-def _shipped(path: Path) -> tuple[Rule, ...]:
+def read_rules(path: Path) -> tuple[Rule, ...]:
+    """One of the shipped files."""
     return tuple(filter(None, _read_file(path, {}, source=None).values()))
 
 

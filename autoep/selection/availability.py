@@ -66,3 +66,21 @@ def missing_providers(host: Host) -> dict[Device, Target]:
             fitting = (Target(kind) for kind in KINDS if host.os in (Target(kind).config.systems or (host.os,)))
             found[device] = next((target for target in fitting if drives(target, device)), None)
     return {device: target for device, target in found.items() if target}
+
+
+def unusable_accelerators(host: Host) -> list[tuple[Device, Target, str]]:
+    """Devices that someone evidently meant to use: a provider for one is installed, or it is a discrete GPU."""
+    found, usable, missing = [], usable_targets(host), missing_providers(host)
+    for device in host.devices:
+        meant = [Target(kind) for kind in installed_kinds(host) if drives(Target(kind), device)]
+        if device in missing and device.kind == "gpu" and not device.integrated:
+            meant.append(missing[device])
+        if meant and not any(drives(target, device) for target in usable):
+            leaf = next(leaf for leaf in meant[0].leaves() if drives(leaf, device))
+            found.append((device, meant[0], obstacle(leaf, host) or ""))
+    return found
+
+
+def package_to_install(host: Host) -> str:
+    """For a host with no ONNX Runtime."""
+    return "onnxruntime-gpu" if any(device.vendor == "nvidia" for device in host.devices) else "onnxruntime"

@@ -11,7 +11,7 @@ from autoep.plan.record import Candidate, Step
 from autoep.providers.base import Provider
 from autoep.providers.session import SessionConfig
 from autoep.rulebook.vocabulary import Situation
-from autoep.selection.availability import devices_for, status_of
+from autoep.selection.availability import devices_for, package_to_install, status_of
 from autoep.selection.caching import WeightsDigest, with_caches
 from autoep.selection.ranking import Chain
 from autoep.selection.settling import settle_session
@@ -66,8 +66,7 @@ def _notes(chain: Chain, session: SessionConfig, now: Situation) -> Iterator[str
     if host.ort_problem:
         yield " ".join(filter(None, (host.ort_problem, host.ort_fix)))
     elif host.ort_package is None:
-        package = "onnxruntime-gpu" if any(device.vendor == "nvidia" for device in host.devices) else "onnxruntime"
-        yield f"ONNX Runtime is not installed. To run the model: pip install {package}"
+        yield f"ONNX Runtime is not installed. To run the model: pip install {package_to_install(host)}"
     elif is_older(host.ort_version, OLDEST_ORT):
         yield f"ONNX Runtime {host.ort_version} may refuse these options. Upgrade to {OLDEST_ORT} or later."
     if session.free_dimension_overrides:

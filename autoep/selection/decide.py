@@ -38,6 +38,10 @@ def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_dige
         relevant = [rule for rule in rules if any(map(rule.covers, ranking.members))]
         return {"autoep": __version__, "onnxruntime": now.host.ort_version, "rules": rules_digest(relevant)}
 
+    def again(other_rules: Sequence[Rule], unforced: bool) -> Decision:
+        asked = request._replace(chain=()) if unforced else request
+        return decide(now, other_rules, asked, weights_digest)._parts()[0]
+
     return Plan._of(
         Decision(
             candidates=tuple(build_candidate(chain, now, weights_digest) for chain in ranking.chains),
@@ -50,6 +54,8 @@ def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_dige
             placement=placement,
             versions=versions,
             fit_queries=queries,
+            rules=rules,
+            again=again,
         )
     )
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
+from autoep.facts.host import Host
 from autoep.plan import record
 from autoep.plan.record import Reason
 from autoep.providers.names import AZURE, KIND_OF, short_name
@@ -15,7 +16,7 @@ from autoep.selection.request import Request
 
 
 def list_reasons(ranking: Ranking, now: Situation, rules: Sequence[Rule], request: Request) -> tuple[Reason, ...]:
-    found = [*_from_caller(ranking, request), *_from_rules(ranking), *_tails(ranking)]
+    found = [*_from_caller(ranking, request, now.host), *_from_rules(ranking), *_tails(ranking)]
     for kind in installed_kinds(now.host)[1:]:
         found += _absences(Target(kind), ranking, now, rules, found)
     for device, target in missing_providers(now.host).items():
@@ -27,11 +28,12 @@ def list_reasons(ranking: Ranking, now: Situation, rules: Sequence[Rule], reques
     return tuple(dict.fromkeys(found))
 
 
-def _from_caller(ranking: Ranking, request: Request) -> Iterator[Reason]:
+def _from_caller(ranking: Ranking, request: Request, host: Host) -> Iterator[Reason]:
+    wondered_about = {*installed_kinds(host), *(target.kind for target in missing_providers(host).values())}
     for member in ranking.chains[0][: len(request.chain)]:
         yield Reason(record.REQUESTED, str(member.target), "offer", "The caller named it.")
     for target in sorted(request.exclude, key=str):
-        if any(map(target.covers, ranking.members)):
+        if target.kind in wondered_about:
             yield Reason(record.EXCLUDED, str(target), "exclude", "The caller excluded it.")
 
 

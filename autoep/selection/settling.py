@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from autoep.errors import InputError
+from autoep.facts.host import Host
 from autoep.providers.session import SessionConfig
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.vocabulary import Situation
@@ -19,11 +20,15 @@ def settle_session(rules: Sequence[Rule], now: Situation) -> tuple[SessionConfig
         values["config_entries"] = merged
     if values.pop("pin_axes", False) and now.sizes.pins:
         values["free_dimension_overrides"] = dict(sorted(now.sizes.pins.items()))
-    if values.pop("share_cores", False) and now.host.cores:
-        cores = min(now.host.cores, now.host.physical_cores or now.host.cores)  # ORT too counts physical ones
-        values.setdefault("intra_op_num_threads", max(1, cores // now.workload.workers))
+    if values.pop("share_cores", False) and (threads := fair_share(now.host, now.workload.workers)):
+        values.setdefault("intra_op_num_threads", threads)
     reuse_graph = values.pop("reuse_graph", False)
     return SessionConfig(**values), reuse_graph
+
+
+def fair_share(host: Host, workers: int) -> int | None:
+    """Of the physical cores, which are what ORT too counts."""
+    return host.cores and max(1, min(host.cores, host.physical_cores or host.cores) // workers)
 
 
 def standing(rule: Rule) -> tuple[bool, int]:

@@ -1,4 +1,4 @@
-"""The caller's cache folder, and the digest of a model's weights that keys what is in it."""
+"""The digest of a model's weights, which keys what is in the cache."""
 
 import contextlib
 import hashlib
@@ -6,34 +6,31 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import cache, partial
 from pathlib import Path
 
-from autoep.errors import InputError
+from autoep.cache.folders import DIGESTS
 from autoep.files import opened
-from autoep.text import printable
+from autoep.model.source import ModelSource
 
 
-def make_folder(path: str) -> None:
-    """ORT creates a provider's own folder, but only one level deep."""
-    try:
-        os.makedirs(path, exist_ok=True)
-    except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", error)
-        raise InputError(f"cannot make the cache folder {printable(path)}: {cause}. Give another cache_dir.") from None
+def weights_digest(source: ModelSource, cache_dir: str) -> Callable[[], str] | None:
+    """Deferred, since most plans need none. None when the weights are not at hand."""
+    if source.files:
+        return cache(partial(_files_digest, source.files, cache_dir))
+    return cache(partial(_content_digest, source.content)) if source.content else None
 
 
-def content_digest(content: Callable[[], Iterable[bytes | memoryview]]) -> str:
+def _content_digest(content: Callable[[], Iterable[bytes | memoryview]]) -> str:
     digest = hashlib.sha256()
     for piece in content():
         digest.update(piece)
     return digest.hexdigest()
 
 
-def files_digest(paths: Iterable[Path], cache_dir: str) -> str:
+def _files_digest(paths: Iterable[Path], cache_dir: str) -> str:
     """One digest for the content of all these files."""
-    return hashlib.sha256(
-        "".join(_file_digest(path, Path(cache_dir, "digests")) for path in paths).encode()
-    ).hexdigest()
+    return hashlib.sha256("".join(_file_digest(path, Path(cache_dir, DIGESTS)) for path in paths).encode()).hexdigest()
 
 
 def _file_digest(path: Path, notes: Path) -> str:

@@ -1,0 +1,66 @@
+"""`autoep tune`."""
+
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import click
+
+from autoep.cli import flags
+from autoep.cli.output import show, show_json
+from autoep.text import printable
+
+_TICK = 0.25
+
+
+@click.command()
+@click.argument("model", type=click.Path())
+@click.option("--inputs", type=click.Path(), metavar="FILE.npz", help="Real inputs, by name. Those left out are made.")
+@click.option("--budget", type=float, default=60, metavar="SECONDS", help="How long it may take in all (60).")
+@click.option("--save", type=click.Path(), metavar="FILE.toml", help="Add the winner to this rule file, for --rules.")
+@flags.selection
+@flags.as_json
+def tune(model: str, inputs: str | None, budget: float, save: str | None, as_json: bool, **selection: Any) -> None:
+    """Measure the candidates for MODEL on this machine, and say which is best.
+
+    Each runs in a process of its own, and must give the CPU's results. A tie keeps the rules' choice.
+    """
+    from autoep.tuning.tune import measure
+
+    with _progress_bar(budget) as progress:
+        plan = measure(model, inputs, budget, save, flags.select_arguments(**selection), progress)
+    if as_json:
+        show_json(plan.to_dict())
+    else:
+        show(plan._lines(verbose=False))
+    if save:
+        click.echo(f"Saved. To follow it, pass --rules {printable(save)}, or rules= to select or session.", err=True)
+
+
+@contextmanager
+def _progress_bar(budget: float) -> Iterator[Callable[[str], None]]:
+    """Of the budget, on a terminal only. It moves while a trial compiles."""
+    doing, done, began = ["starting"], threading.Event(), time.monotonic()
+
+    def draw() -> None:
+        with click.progressbar(
+            range(100), label="Tuning", show_eta=False, item_show_func=lambda _: doing[-1], file=sys.stderr
+        ) as bar:
+            while not done.wait(_TICK):
+                bar.update(max(min(int((time.monotonic() - began) / budget * 100), 99) - bar.pos, 0))
+                bar.render_progress()
+            doing.append("done")
+            bar.update(100 - bar.pos)
+
+    drawing = threading.Thread(target=draw, daemon=True)
+    if sys.stderr.isatty() and budget > 0:
+        drawing.start()
+    try:
+        yield doing.append
+    finally:
+        done.set()
+        if drawing.is_alive():
+            drawing.join()

@@ -1,0 +1,81 @@
+"""Whether a session really runs where it was meant to."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
+
+from autoep.errors import SessionError, UsageError
+from autoep.plan.plan import Plan
+from autoep.providers.names import CPU_NAME
+from autoep.providers.session import RECORD_PLACEMENT
+from autoep.text import listing, printable, quoted
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+_SAME = {"true": "1", "false": "0"}
+
+
+def verify(session: "InferenceSession", plan: Plan) -> list[str]:
+    """Check a session that another library opened against the plan it was given, and return its providers.
+
+    Raises an `AutoEPError` that lists every difference: a provider that was dropped, moved or took no node, an option
+    with another value, or pins that were lost. Nodes can be counted only from ONNX Runtime 1.24 on, and only if the
+    session was opened with `plan.session_options()`.
+    """
+    if not hasattr(session, "get_providers"):
+        raise UsageError(f"session must be an onnxruntime.InferenceSession, got {quoted(type(session).__name__)}.")
+    if not isinstance(plan, Plan) or not plan:
+        raise UsageError(f"plan must be what autoep.select returned, got {quoted(plan)}.")
+    problems = [
+        *filter(None, [shortfall(session, plan.names)]),
+        *_other_options(session, plan),
+        *_lost_pins(session, plan),
+    ]
+    if problems:
+        raise SessionError(f"the session does not follow its plan. {' '.join(problems)}")
+    return list(session.get_providers())
+
+
+def node_counts(session: Any) -> Counter[str] | None:
+    """By provider. None before ONNX Runtime 1.24, or if the session was not asked to record them."""
+    if not hasattr(session, "get_provider_graph_assignment_info"):
+        return None
+    try:
+        if session.get_session_options().get_session_config_entry(RECORD_PLACEMENT) != "1":
+            return None
+    except RuntimeError:  # ORT's only way to say that a key is unset
+        return None
+    counts = Counter[str]()
+    for part in session.get_provider_graph_assignment_info():
+        counts[part.ep_name] += len(part.get_nodes())
+    return counts
+
+
+def shortfall(session: Any, names: Sequence[str]) -> str | None:
+    """ORT lists a provider that loaded whether or not it took a node, and skips one that did not load."""
+    held = session.get_providers()
+    if dropped := [name for name in names if name not in held]:
+        return f"ONNX Runtime dropped {listing(dropped)}, and holds {listing(held)}; its log has the cause."
+    if held[0] != names[0]:
+        return f"{printable(held[0])} comes first, where the plan has {printable(names[0])}."
+    counts = node_counts(session)
+    if names[0] != CPU_NAME and counts is not None and not counts[names[0]]:
+        return f"{printable(names[0])} took no node of {counts.total()}."
+    return None
+
+
+def _other_options(session: Any, plan: Plan) -> Iterator[str]:
+    """Many providers report no options, so only those that they do report are compared."""
+    reported = session.get_provider_options()
+    for name, options in zip(plan.names, plan.provider_options, strict=True):
+        for key, value in options.items():
+            actual = reported.get(name, {}).get(key, value)
+            if _SAME.get(actual.lower(), actual) != _SAME.get(value.lower(), value):
+                yield f"{printable(name)} has {printable(key)}={quoted(actual)}, where the plan has {quoted(value)}."
+
+
+def _lost_pins(session: Any, plan: Plan) -> Iterator[str]:
+    pins = plan._session().free_dimension_overrides or {}
+    if free := sorted({axis for each in session.get_inputs() for axis in each.shape if axis in pins}):
+        yield f"These axes are not pinned: {listing(free)}. Pass plan.session_options(), or use accepts=options."

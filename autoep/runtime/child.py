@@ -1,0 +1,101 @@
+"""A child process under a time limit, so that a crash, abort or hang is an answer.
+
+It is a fresh interpreter and not `multiprocessing`, which would import the caller's script again.
+"""
+
+import os
+import pickle
+import queue
+import signal
+import subprocess
+import sys
+import tempfile
+import threading
+from contextlib import suppress
+from typing import Any, Self
+
+from autoep.errors import SessionError
+from autoep.text import printable
+
+_START = "import sys; sys.path[:] = sys.argv[2:]; from autoep.runtime.worker import serve; serve(int(sys.argv[1]))"
+_GONE = object()
+_LAST_WORDS = 200
+
+
+class ChildDied(SessionError):
+    """It crashed, or was ended for taking too long."""
+
+
+class TimedOut(ChildDied):
+    pass
+
+
+class Child:
+    """Calls the methods of a `Worker` in its own process."""
+
+    def __init__(self) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the process)
+        self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._process = subprocess.Popen(
+            [sys.executable, "-c", _START, str(os.getpid()), *sys.path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log,
+            start_new_session=True,  # Ctrl-C reaches the parent alone, which ends the child
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+
+    def call(self, method: str, *arguments: object, limit: float) -> Any:
+        # A large request fills the pipe, and a child that hangs as it starts would never empty it.
+        threading.Thread(target=self._send, args=((method, arguments),), daemon=True).start()
+        try:
+            reply = self._replies.get(timeout=max(limit, 0))
+        except queue.Empty:
+            self.close()
+            raise TimedOut(f"It did not finish within {max(limit, 0):.3g} s.") from None
+        if reply is _GONE:
+            obituary = self._obituary()
+            self.close()
+            raise ChildDied(obituary)
+        succeeded, result = reply
+        if not succeeded:
+            raise SessionError(result)
+        return result
+
+    def close(self) -> None:
+        if self._process.returncode is None and sys.platform != "win32":
+            with suppress(OSError):  # a compiler may have started processes of its own
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        self._process.wait()
+        for stream in (self._process.stdin, self._log):
+            with suppress(OSError):
+                stream and stream.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _send(self, request: object) -> None:
+        assert self._process.stdin
+        with suppress(OSError, ValueError):  # it has died, which `_listen` reports
+            pickle.dump(request, self._process.stdin)
+            self._process.stdin.flush()
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        with self._process.stdout as replies, suppress(Exception):
+            while True:
+                self._replies.put(pickle.load(replies))
+        self._replies.put(_GONE)
+
+    def _obituary(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(timeout=1)
+        status = self._process.returncode or 0
+        how = signal.Signals(-status).name if -status in set(signal.Signals) else f"status {status}"
+        self._log.seek(max(self._log.seek(0, os.SEEK_END) - 4096, 0))
+        said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
+        return f"The process crashed with {how}" + "".join(f": {printable(line[-_LAST_WORDS:])}" for line in said) + "."

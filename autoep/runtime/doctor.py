@@ -1,0 +1,80 @@
+"""Running a real model on each provider, to learn which of them work."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from autoep import api
+from autoep.errors import AutoEPError, SessionError
+from autoep.facts.host import Host
+from autoep.plan.record import Candidate
+from autoep.providers.registry import CPU, Target
+from autoep.rulebook.loader import load_rules
+from autoep.runtime.child import Child, TimedOut
+from autoep.samples import compare, make_calls, tolerance_for
+from autoep.selection.availability import installed_kinds, is_emulated, missing_providers, obstacle, package_to_install
+
+_REINSTALL = "Uninstall every onnxruntime package, then run `pip install {}`."
+
+
+class Finding(NamedTuple):
+    target: Target
+    works: bool
+    said: str  # the cause and the fix, unless it works
+    emulated: bool = False
+
+
+def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Host | None, list[Finding]]:
+    """Even the probe runs in a child, since importing a broken ORT can end a process."""
+    try:
+        with Child() as child:
+            host: Host = child.call("probe", limit=limit)
+    except SessionError as error:
+        return None, [
+            Finding(CPU, False, f"ONNX Runtime cannot be imported. {error} {_REINSTALL.format('onnxruntime')}")
+        ]
+    if not host.providers:
+        absent = f"ONNX Runtime is not installed. Run `pip install {package_to_install(host)}`."
+        return host, [Finding(CPU, False, f"{host.ort_problem} {host.ort_fix}" if host.ort_problem else absent)]
+    found = list(_findings(model, host, limit))
+    absent_targets = [*missing_providers(host).values(), *required]
+    for target in dict.fromkeys(absent_targets):
+        if not any(target.covers(each.target) or each.target.covers(target) for each in found):
+            found.append(Finding(target, False, obstacle(target, host) or "It was not tried."))
+    return host, found
+
+
+def _findings(model: bytes, host: Host, limit: float) -> Iterator[Finding]:
+    feeds, reference = make_calls(model).feeds, None
+    for provider in map(Target, installed_kinds(host)):
+        usable = [leaf for leaf in provider.leaves() if leaf.hardware and not obstacle(leaf, host)]
+        if not usable:
+            yield Finding(provider, False, obstacle(provider.leaves()[0], host) or "")
+        for target in usable:
+            try:
+                candidate = _candidate(model, target, host)
+                with Child() as child:
+                    outputs: list[Any] = child.call("start", model, candidate, feeds, limit=limit).outputs[0]
+            except AutoEPError as error:
+                yield Finding(target, False, f"{error} {_fix(target, host, error)}")
+                continue
+            reference = outputs if target == CPU else reference
+            tolerance = tolerance_for("native", bool(candidate.lowerings), "fp32")
+            if reference and (wrong := compare(reference, outputs, tolerance).wrong):
+                yield Finding(target, False, f"It runs, but its result is not the CPU's: {wrong} Update its driver.")
+            else:
+                yield Finding(target, True, "works", is_emulated(target, host))
+
+
+def _candidate(model: bytes, target: Target, host: Host) -> Candidate:
+    """The environment's variables are about the user's models, and have no say here."""
+    plain = {"exclude": (), "workers": 1, "cache_dir": False, "rules": load_rules()}
+    return api.select(model, provider=str(target), host=host, **plain)._candidate()  # type: ignore[arg-type]
+
+
+def _fix(target: Target, host: Host, error: AutoEPError) -> str:
+    if isinstance(error, TimedOut):
+        return "Give it longer with --timeout."
+    if target == CPU:
+        return _REINSTALL.format(host.ort_package)
+    plugin = next((each.plugin for each in host.providers if each.name == target.config.ort_name), None)
+    return f"Update the device's driver, and run `pip install --upgrade {plugin or host.ort_package}`."

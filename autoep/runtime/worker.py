@@ -1,0 +1,123 @@
+"""The far side of `Child`: it holds one session, runs it and times it."""
+
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from autoep.facts.host import Host
+from autoep.host.probe import this_host
+from autoep.plan.record import Candidate
+from autoep.runtime.cached import open_cached
+from autoep.runtime.checks import node_counts
+from autoep.runtime.opening import Job
+from autoep.runtime.ort import cause_of, import_ort
+
+Feed = dict[str, Any]
+
+_PR_SET_PDEATHSIG = 1
+_GLANCE, _LONGEST_SPIN = 0.004, 0.3
+
+
+class Start(NamedTuple):
+    load: float
+    first_call: float
+    outputs: list[list[Any]]  # for each feed
+    nodes: dict[str, int] | None
+    peak_bytes: int | None
+    level: str | None  # of optimisation, which is lower than planned if the optimiser failed
+
+
+class Slice(NamedTuple):
+    calls: list[float]  # whole passes over the feeds
+    cpu: float  # for them all, with the spinning that followed
+    peak_bytes: int | None
+
+
+class Worker:
+    def probe(self) -> Host:
+        return this_host()
+
+    def start(self, model: str | bytes, candidate: Candidate, feeds: list[Feed]) -> Start:
+        import_ort()
+        host, self._feeds = this_host(), feeds
+        began = time.perf_counter()
+        self._session, opened = open_cached(Job(model, host), candidate)
+        loaded = time.perf_counter()
+        outputs = [self._session.run(None, feeds[0])]
+        called = time.perf_counter()
+        outputs += [self._session.run(None, feed) for feed in feeds[1:]]
+        counts, level = node_counts(self._session), opened.session_options.graph_optimization_level
+        wait_until_idle()
+        return Start(loaded - began, called - loaded, outputs, counts and dict(counts), _peak_bytes(), level)
+
+    def time(self, seconds: float) -> Slice:
+        calls, cpu, end = list[float](), time.process_time(), time.perf_counter() + seconds
+        while not calls or time.perf_counter() < end:
+            for feed in self._feeds:
+                began = time.perf_counter()
+                self._session.run(None, feed)
+                calls.append(time.perf_counter() - began)
+        wait_until_idle()
+        return Slice(calls, time.process_time() - cpu, _peak_bytes())
+
+
+def serve(parent: int) -> None:
+    _die_with(parent)
+    replies = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)  # providers print, which would garble the replies
+    requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    worker = Worker()
+    while True:
+        method, arguments = requests.get()
+        try:
+            reply = pickle.dumps((True, getattr(worker, method)(*arguments)))
+        except Exception as error:
+            reply = pickle.dumps((False, cause_of(error)))
+        replies.write(reply)
+        replies.flush()
+
+
+def _listen(requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]]) -> None:
+    try:
+        while True:
+            requests.put(pickle.load(sys.stdin.buffer))
+    finally:
+        os._exit(1)  # the parent has gone
+
+
+def _die_with(parent: int) -> None:
+    """Native code that hangs may hold the interpreter's lock, and `_listen` with it."""
+    if sys.platform == "linux":
+        import ctypes
+
+        with suppress(OSError, AttributeError):
+            ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() != parent:
+            os._exit(1)
+
+
+def wait_until_idle() -> None:
+    """Thread pools spin on after a run, and would slow whichever trial is timed next."""
+    end = time.perf_counter() + _LONGEST_SPIN
+    while time.perf_counter() < end:
+        before = time.process_time()
+        time.sleep(_GLANCE)
+        if time.process_time() - before < _GLANCE / 4:
+            return
+
+
+def _peak_bytes() -> int | None:
+    if sys.platform == "win32":
+        return None
+    with suppress(OSError, IndexError), open("/proc/self/status") as status:  # getrusage counts the parent's peak too
+        return int(status.read().split("VmHWM:")[1].split()[0]) * 1024
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

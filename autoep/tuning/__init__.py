@@ -1,0 +1,1 @@
+"""Measuring the candidates on this machine, and keeping the winner as rules."""

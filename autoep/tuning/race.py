@@ -1,0 +1,217 @@
+"""Running the contenders: each is opened and checked, and then they are timed in turns until the budget is spent."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import attrs
+
+from autoep.errors import SessionError
+from autoep.facts.workload import Goal
+from autoep.plan.record import Trial, Verdict
+from autoep.runtime.child import Child, ChildDied, TimedOut
+from autoep.runtime.worker import Slice, Start
+from autoep.samples.comparison import Difference
+from autoep.tuning.contenders import Contender
+from autoep.tuning.judging import TIE, beats, has_lost, ratios
+
+Progress = Callable[[str], None]
+Check = Callable[[Contender, list[list[Any]]], Difference]
+
+_OPENING_SHARE = 0.7  # of the budget; the rest is kept for timing
+_SLICE_SECONDS = 0.1
+_MOST_ROUNDS = 30
+_MEMORY_SHARE = 0.5  # of the machine's, for all the sessions that wait their turn
+
+
+@attrs.define(eq=False)
+class Runner:
+    contender: Contender
+    child: Child | None = None
+    starts: list[Start] = attrs.Factory(list)
+    slices: list[Slice] = attrs.Factory(list)
+    costs: list[float] = attrs.Factory(list)  # one for each round
+    error: float | None = None
+    verdict: Verdict | None = None  # None while it is in the race
+    detail: str = ""
+    pace: float = 0  # how long its last turn took
+
+    def retire(self, verdict: Verdict, detail: str = "") -> None:
+        self.verdict, self.detail = verdict, detail
+        self.rest()
+
+    def rest(self) -> None:
+        if self.child:
+            self.child.close()
+        self.child = None
+
+    @property
+    def peak_bytes(self) -> int | None:
+        peaks = [each.peak_bytes for each in self.starts] + [each.peak_bytes for each in self.slices]
+        return max(filter(None, peaks), default=None)
+
+    def trial(self) -> Trial:
+        calls = sorted(call for each in self.slices for call in each.calls)
+
+        def middle(values: Sequence[float]) -> float | None:
+            return round(statistics.median(values) * 1000, 4) if values else None
+
+        return Trial(
+            label=self.contender.label,
+            providers=self.contender.candidate.providers,
+            threads=self.contender.candidate.session_options.intra_op_num_threads,
+            verdict=self.verdict or "not tried",
+            detail=self.detail,
+            load_ms=middle([each.load for each in self.starts[1:] or self.starts]),
+            first_call_ms=middle([each.first_call for each in self.starts[1:] or self.starts]),
+            median_ms=middle(calls),
+            p95_ms=middle(calls[int(len(calls) * 0.95) :][:1]),
+            cpu_ms=middle([each.cpu / len(each.calls) for each in self.slices]),
+            peak_mb=self.peak_bytes and round(self.peak_bytes / 1e6, 1),
+            nodes=self.starts[0].nodes if self.starts else None,
+            error=self.error,
+            cost=statistics.median(self.costs) if self.costs else None,
+        )
+
+
+@attrs.define
+class Race:
+    model: str | bytes
+    feeds: list[dict[str, Any]]
+    goal: Goal
+    deadline: float
+    memory_gb: float | None
+    check: Check
+    progress: Progress
+    _children: ExitStack = attrs.Factory(ExitStack)
+
+    def run(self, contenders: Sequence[Contender], reference: int) -> tuple[list[Runner], Runner | None]:
+        """The first contender is the rules' choice. The `reference` is opened first; if it fails, that is raised."""
+        runners = list(map(Runner, contenders))
+        opening_ends = time.monotonic() + self._left() * _OPENING_SHARE
+        with self._children:
+            self._open(runners[reference], self._left(), is_reference=True)
+            waiting = [each for each in runners if each is not runners[reference]]
+            for index, runner in enumerate(waiting):
+                if runner.contender.reserve and self._racing(runners, reserves=False):
+                    runner.retire("not tried", "Another provider was asked for.")
+                    continue
+                left = opening_ends - time.monotonic()
+                self._open(runner, max(left / 2, left / (len(waiting) - index)))
+                self._make_room(runners)
+            if self._racing(runners, reserves=False):
+                self._time(self._racing(runners), eligible=lambda each: not each.contender.reserve)
+            else:
+                self._time(self._racing(runners), eligible=lambda _: True)
+        return runners, _judge(runners)
+
+    def _left(self) -> float:
+        return self.deadline - time.monotonic()
+
+    def _racing(self, runners: Sequence[Runner], *, reserves: bool = True) -> list[Runner]:
+        return [
+            each for each in runners if each.starts and not each.verdict and (reserves or not each.contender.reserve)
+        ]
+
+    def _start(self, runner: Runner, limit: float) -> Start:
+        runner.rest()
+        runner.child = self._children.enter_context(Child())
+        start: Start = runner.child.call("start", self.model, runner.contender.candidate, self.feeds, limit=limit)
+        runner.starts.append(start._replace(outputs=[]))
+        return start
+
+    def _open(self, runner: Runner, limit: float, *, is_reference: bool = False) -> None:
+        if limit <= 0 and not is_reference:
+            runner.retire("not tried", "The budget was spent.")
+            return
+        self.progress(runner.contender.label)
+        began = time.monotonic()
+        try:
+            start = self._start(runner, limit)
+        except SessionError as error:
+            if is_reference:
+                raise
+            runner.retire(_verdict_on(error), str(error))
+            return
+        runner.pace = time.monotonic() - began if self.goal == "startup" else start.first_call * len(self.feeds)
+        runner.error, wrong = self.check(runner.contender, start.outputs)
+        if wrong:
+            runner.retire("wrong", wrong)
+
+    def _make_room(self, runners: Sequence[Runner]) -> None:
+        """Sessions wait their turn in memory. Past a share of the machine's, the slowest so far must go."""
+        racing = self._racing(runners)
+        held = sum(each.peak_bytes or 0 for each in racing)
+        if self.memory_gb and held > self.memory_gb * 1e9 * _MEMORY_SHARE and len(racing) > 2:
+            slowest = max(racing[1:], key=lambda each: each.starts[0].first_call)
+            slowest.retire("slower", "It was the slowest at its first call, and memory was short.")
+
+    def _time(self, racing: list[Runner], eligible: Callable[[Runner], bool]) -> None:
+        for number in range(_MOST_ROUNDS if self.goal != "memory" else 3):
+            needed = sum(max(each.pace, _SLICE_SECONDS) for each in racing) * 1.3
+            if not racing or (number and needed > self._left()) or (len(racing) == 1 and number >= 3):
+                return
+            self.progress(f"round {number + 1}, {len(racing)} left")
+            for runner in racing[number % len(racing) :] + racing[: number % len(racing)]:
+                self._take_turn(runner)
+            racing = self._racing(racing)
+            timed = [each for each in racing if each.costs]
+            leader = min(filter(eligible, timed), key=lambda each: statistics.median(each.costs), default=None)
+            for runner in timed:
+                if leader and has_lost(runner.costs, leader.costs):
+                    runner.retire("slower", f"Dropped after {len(runner.costs)} rounds.")
+            racing = self._racing(racing)
+
+    def _take_turn(self, runner: Runner) -> None:
+        began, limit = time.monotonic(), min(self._left(), max(20 * runner.pace, 10))
+        if limit < runner.pace:
+            return
+        try:
+            if self.goal == "startup":  # only a new process shows what a start costs
+                start = self._start(runner, limit)
+            assert runner.child
+            taken: Slice = runner.child.call(
+                "time", _SLICE_SECONDS * (self.goal != "startup"), limit=min(limit, self._left())
+            )
+        except SessionError as error:
+            if not (isinstance(error, TimedOut) and self._left() < 0.05):  # the budget's end is no fault of its own
+                runner.retire(_verdict_on(error), str(error))
+            return
+        runner.slices.append(taken)
+        passes = [sum(taken.calls[at : at + len(self.feeds)]) for at in range(0, len(taken.calls), len(self.feeds))]
+        if self.goal == "startup":
+            runner.costs.append(start.load + start.first_call)
+        elif self.goal == "efficiency":
+            runner.costs.append(taken.cpu / len(taken.calls))
+        elif self.goal == "memory" and runner.peak_bytes:
+            runner.costs.append(runner.peak_bytes)
+        else:
+            runner.costs.append(statistics.median(passes) / len(self.feeds))
+        runner.pace = time.monotonic() - began
+
+
+def _verdict_on(error: SessionError) -> Verdict:
+    return "timed out" if isinstance(error, TimedOut) else "crashed" if isinstance(error, ChildDied) else "failed"
+
+
+def _judge(runners: Sequence[Runner]) -> Runner | None:
+    """The rules' order stands, unless a later contender beats the one in the lead beyond the noise."""
+    finishers = [each for each in runners if each.starts and not each.verdict]
+    eligible = [each for each in finishers if not each.contender.reserve] or finishers
+    if not eligible:
+        return None
+    better = [each for each in eligible[1:] if beats(each.costs, eligible[0].costs)]
+    winner = min(better, key=lambda each: statistics.median(each.costs), default=eligible[0])
+    for runner in finishers:
+        losses = ratios(runner.costs, winner.costs)
+        if runner is winner:
+            runner.verdict = "won"
+        elif not losses:
+            runner.verdict, runner.detail = "not tried", "It ran, but the budget was spent before it was timed."
+        elif runner not in eligible and statistics.median(losses) * TIE < 1:
+            runner.verdict, runner.detail = "tied", "It did better, but another provider was asked for."
+        else:
+            runner.verdict = "slower" if beats(winner.costs, runner.costs) else "tied"
+    return winner

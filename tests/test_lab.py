@@ -1,0 +1,198 @@
+"""Real providers that run on a plain Linux machine. `.ci/lab` builds an environment for each, and runs these in it."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper
+
+import autoep
+from autoep import providers
+from autoep.host.lookup import find_host
+from autoep.samples import compare, make_calls
+from tests.graphs import cnn, encoder, parse, weight
+from tests.test_host import run_autoep
+from tests.test_providers import FULL_TENSORRT
+
+CPU = "CPUExecutionProvider"
+HOST = find_host(None)
+STATUSES = {status.name: status for status in HOST.providers}
+
+
+def needs(part, is_here):
+    """In the environment that is built for a part, its tests may not skip."""
+    required = part in os.environ.get("LAB_PARTS", "").split()
+    return pytest.mark.skipif(not (is_here or required), reason=f"needs the {part} set-up: run .ci/lab {part}")
+
+
+def is_emulated(name):
+    return name in STATUSES and STATUSES[name].reaches == ("emulator",)
+
+
+gpu_wheel = needs("gpu", HOST.ort_package == "onnxruntime-gpu" and not HOST.devices)
+openvino = needs("openvino", HOST.ort_package == "onnxruntime-openvino")
+qnn = needs("qnn", is_emulated("QNNExecutionProvider"))
+webgpu = needs("webgpu", is_emulated("WebGpuExecutionProvider"))
+EMULATORS = [pytest.param("qnn", marks=qnn), pytest.param("webgpu", marks=webgpu)]
+
+
+def forest():
+    model = parse("(float[n,2] x) => (int64[n] y) { y = Cast<to=7>(label) }", domain="ai.onnx.ml")
+    nodes = {"nodeids": [0, 1, 2], "treeids": [0] * 3, "featureids": [0] * 3, "values": [0.5] * 3}
+    nodes |= {"modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
+    leaves = {"nodeids": [1, 2], "treeids": [0, 0], "ids": [0, 2], "weights": [1.0, 1.0]}
+    attributes = {f"nodes_{k}": v for k, v in nodes.items()} | {f"class_{k}": v for k, v in leaves.items()}
+    trees = helper.make_node(
+        "TreeEnsembleClassifier",
+        ["x"],
+        ["label", "odds"],
+        domain="ai.onnx.ml",
+        classlabels_int64s=[0, 1, 2],
+        **attributes,
+    )
+    model.graph.node.insert(0, trees)
+    return model
+
+
+def runs_like_the_cpu(session, model, tolerance=1e-3):
+    feed = make_calls(model).feeds[0]
+    reference = onnxruntime.InferenceSession(model.SerializeToString(), providers=[CPU]).run(None, feed)
+    return compare(reference, session.run(None, feed), tolerance).wrong is None
+
+
+@gpu_wheel
+def test_a_provider_that_is_listed_but_unusable_is_not_chosen():
+    plan = autoep.session(cnn(), strict=True).plan
+    assert plan.names == [CPU]
+    assert "No NVIDIA driver" in plan.explain()
+    for call in (autoep.select, autoep.session):
+        with pytest.raises(autoep.AutoEPError, match="No NVIDIA driver"):
+            call(cnn(), provider="cuda")
+    done = run_autoep("doctor", "--require", "cuda")
+    assert (done.returncode, "No NVIDIA driver" in done.stdout) == (1, True)
+
+
+@gpu_wheel
+def test_tensorrt_parses_every_option_that_we_emit():
+    """ORT parses the options first, and only then fails to load the library."""
+    name, options = FULL_TENSORRT.to_ort()
+    with pytest.raises(Exception, match=r"Failed to add provider"):
+        onnxruntime.SessionOptions().add_provider(name, options)
+    with pytest.raises(Exception, match="trt_fp16_enable"):
+        onnxruntime.SessionOptions().add_provider(name, options | {"trt_fp16_enable": "1"})
+
+
+@openvino
+def test_openvino_runs_when_asked_and_parses_every_option(save):
+    config = providers.OpenVino(
+        precision="FP32",
+        num_of_threads=1,
+        num_streams=1,
+        model_priority="HIGH",
+        enable_opencl_throttling=False,
+        enable_qdq_optimizer=False,
+        disable_dynamic_shapes=False,
+        enable_causallm=False,
+        load_config='{"CPU":{"INFERENCE_PRECISION_HINT":"f32"}}',
+        reshape_input="x[1,3,64,64]",
+    )
+    for asked in ("openvino", config):
+        session = autoep.session(save(cnn()), provider=asked, strict=True)
+        assert autoep.verify(session, session.plan) == ["OpenVINOExecutionProvider", CPU]
+        assert runs_like_the_cpu(session, cnn())
+
+
+@openvino
+def test_openvino_falls_back_on_a_forest(caplog, capfd):
+    assert autoep.select(forest()).names == [CPU]
+    session = autoep.session(forest(), provider="openvino")
+    assert session.run(None, {"x": np.float32([[0, 0], [1, 1]])})[0].tolist() == [0, 2]
+    assert (session.plan.names, caplog.text.count("OpenVINO (CPU) failed"), capfd.readouterr().out) == ([CPU], 1, "")
+
+
+@openvino
+def test_openvinos_cache_is_kept_rebuilt_and_keyed_on_the_weights(save, tmp_path):
+    path = save(cnn())
+
+    def blobs(model):
+        session = autoep.session(path, provider="openvino", cache_dir=tmp_path / "cache", strict=True)
+        assert runs_like_the_cpu(session, model)
+        return {blob: blob.stat().st_mtime_ns for blob in (tmp_path / "cache").glob("openvino-*/*.blob")}
+
+    first = blobs(cnn())
+    assert len(first) == 1
+    assert blobs(cnn()) == first
+    for blob in first:
+        blob.chmod(0o600)
+        blob.write_bytes(blob.read_bytes()[:-500_000] + bytes(500_000))
+    assert blobs(cnn()) != first
+    retrained = cnn()
+    retrained.graph.initializer[2].raw_data = (-weight(192, 10)).tobytes()
+    save(retrained)
+    assert len(blobs(retrained)) == 2
+
+
+@openvino
+def test_tune_and_doctor_reach_openvino():
+    trials = {trial["label"]: trial for trial in autoep.tune(cnn(), budget=30).to_dict()["trials"]}
+    assert trials["OpenVINO (CPU)"]["nodes"] == {"OpenVINOExecutionProvider": 7}
+    assert run_autoep("doctor", "--require", "openvino").returncode == 0
+
+
+@pytest.mark.parametrize("kind", EMULATORS)
+def test_an_emulator_takes_nodes_when_asked_and_is_never_chosen_unasked(kind, capfd):
+    plan = autoep.select(cnn())
+    assert (plan.names, plan.alternatives) == ([CPU], [])
+    session = autoep.session(cnn(), provider=kind, strict=True, warm_up=True)
+    assert capfd.readouterr().out == ""
+    assert runs_like_the_cpu(session, cnn(), tolerance=2e-2)
+    assert session.plan.to_dict()["placement"][session.plan.to_dict()["targets"][0]]["work_share"] == 1
+    assert json.loads(run_autoep("doctor", "--json", "--require", kind).stdout)["unmet"] == []
+
+
+@pytest.mark.parametrize("kind", EMULATORS)
+def test_a_plain_provider_list_reaches_a_plugin(kind):
+    plan = autoep.select(cnn(), provider=kind)
+    session = onnxruntime.InferenceSession(cnn().SerializeToString(), plan.session_options(), providers=plan)
+    assert autoep.verify(session, plan) == plan.names != [CPU]
+
+
+@pytest.mark.parametrize("kind", EMULATORS)
+def test_a_plugin_that_no_list_reaches_is_added_by_device(kind, monkeypatch):
+    monkeypatch.setattr("autoep.runtime.opening._is_session_only", lambda step, _: step.name != CPU)
+    assert len(autoep.session(cnn(), provider=kind, strict=True).get_providers()) == 2
+
+
+@webgpu
+def test_webgpu_parses_every_option():
+    config = providers.WebGpu(
+        preferred_layout="NCHW",
+        power_preference="low-power",
+        enable_int64=True,
+        enable_graph_capture=False,
+        validation_mode="wgpuOnly",
+        storage_buffer_cache_mode="lazyRelease",
+        force_cpu_node_names="none",
+    )
+    assert runs_like_the_cpu(autoep.session(encoder(), provider=config, strict=True), encoder())
+
+
+@qnn
+def test_qnn_with_free_axes_raises_under_strict_and_runs_once_they_are_pinned(caplog):
+    model = cnn("n,3,64,64")
+    with pytest.raises(autoep.AutoEPError, match="took no node"):
+        autoep.session(model, provider="qnn", strict=True)
+    assert (autoep.session(model, provider="qnn").plan.names, caplog.text.count("took no node")) == ([CPU], 1)
+    assert len(autoep.session(model, provider="qnn", shapes={"n": 1}, strict=True).plan) == 2
+
+
+@qnn
+def test_qnns_real_crash_is_a_verdict_of_tune(save):
+    model = save(parse("(float[0,4] x) => (float[0,4] y) { y = Add(x, x) }"))
+    command = [sys.executable, "-m", "autoep", "tune", model, "--provider", "qnn", "--json"]
+    data = json.loads(subprocess.check_output(command))
+    assert (data["trials"][0]["verdict"], data["targets"]) == ("crashed", ["cpu"])
