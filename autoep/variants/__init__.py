@@ -1,0 +1,5 @@
+"""Several files at once: which are variants of one model, which of those to use, and on which hosts."""
+
+from autoep.variants.choice import choose
+
+__all__ = ["choose"]
