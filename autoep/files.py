@@ -3,10 +3,11 @@
 import codecs
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from io import FileIO
 from pathlib import Path
+from typing import Any, TypeVar
 
 from autoep.errors import InputError, MissingFileError
 from autoep.text import printable
@@ -14,6 +15,7 @@ from autoep.text import printable
 MAX_TEXT_BYTES = 4_000_000
 
 StrPath = str | os.PathLike[str]
+T = TypeVar("T")
 
 
 def shipped_rules() -> Path:
@@ -55,3 +57,18 @@ def read_text(path: StrPath, what: str) -> str:
     except UnicodeDecodeError as error:
         raise InputError(f"{shown} is not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.") from None
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def read_json(path: StrPath, what: str, writer: str, build: Callable[[Any], T]) -> T:
+    """A record that the command `writer` saved. `build` makes it from the data, or raises an `InputError`."""
+    import json
+
+    shown, text = printable(os.fspath(path)), read_text(path, what)
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{shown} is not valid JSON: {error}. `{writer}` writes a {what}.") from None
+    try:
+        return build(data)
+    except InputError as error:
+        raise InputError(f"{shown} is {error}") from None

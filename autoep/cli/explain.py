@@ -1,28 +1,98 @@
 """`autoep explain`."""
 
+import os
 from typing import Any
 
 import click
 
 from autoep import api
-from autoep.cli import flags
+from autoep.cli import completion, flags
+from autoep.cli.arguments import parse_names
+from autoep.cli.check import check_plan
+from autoep.cli.completion import ALL_HOSTS, THIS_HOST
+from autoep.cli.flags import Flags
+from autoep.cli.folder import folder_data, folder_report
+from autoep.cli.grid import grid_data, grid_report
 from autoep.cli.output import show, show_json
+from autoep.errors import UsageError
+from autoep.facts.host import Host
+from autoep.host.lookup import described_names, find_host
+from autoep.plan.plan import Plan
+from autoep.variants.fleet import choose_each, find_models, plan_fleet
 
 
 @click.command()
-@click.argument("model", type=click.Path())
-@click.option("--host", metavar="NAME|FILE", help=flags.HOST_HELP)
+@click.argument("models", metavar="MODEL...", nargs=-1, required=True, shell_complete=completion.models)
+@click.option(
+    "--host",
+    "hosts",
+    multiple=True,
+    metavar="NAME|FILE",
+    help=f"{flags.HOST_HELP} Repeat it for a grid; `{ALL_HOSTS}` is all of those, and `{THIS_HOST}` this machine.",
+    shell_complete=completion.hosts,
+)
 @flags.selection
 @flags.accepts
+@click.option("--allow-quantized", is_flag=True, help="In a folder, let quantised files compete. They change results.")
+@click.option("--check", type=click.Path(), metavar="FILE", help="Exit 1 if the plan that --json saved would change.")
+@click.option("--html", type=click.Path(), metavar="FILE", help="Also write one page to attach to a bug report.")
 @click.option("-v", "--verbose", is_flag=True, help="Add every rule, score and reference.")
 @flags.as_json
-def explain(model: str, verbose: bool, as_json: bool, **selection: Any) -> None:
+def explain(
+    models: Flags,
+    hosts: Flags,
+    allow_quantized: bool,
+    check: str | None,
+    html: str | None,
+    verbose: bool,
+    as_json: bool,
+    **selection: Any,
+) -> None:
     """Say which providers to use for MODEL, and why.
 
-    MODEL is an .onnx or .ort file. The last line of the answer is ready to paste into InferenceSession.
+    MODEL is an .onnx or .ort file, or a folder of variants to choose among. The last line of the answer is ready to
+    paste into InferenceSession. Several models or hosts give a grid.
     """
-    plan = api.select(model, **flags.select_arguments(**selection))
-    if as_json:
-        show_json(plan.to_dict())
-    else:
-        show(plan._lines(verbose))
+    arguments, machines = flags.select_arguments(**selection), _hosts(hosts)
+    is_grid, is_folder = len(models) > 1 or len(machines) > 1, os.path.isdir(models[0])
+    if check is not None and (is_grid or is_folder or html is not None):
+        raise UsageError("--check takes one model file and at most one host, and no --html. Run it once for each plan.")
+    if html is not None and is_grid:
+        raise UsageError("--html shows one model on one host. Run it once for each.")
+    if is_grid:
+        found = find_models(models)
+        rows = plan_fleet(
+            found, list(machines.values()) or [find_host(None)], allow_quantized=allow_quantized, **arguments
+        )
+        names = list(machines) or [THIS_HOST]
+        return show_json(grid_data(found, names, rows)) if as_json else show(grid_report(found, names, rows))
+
+    arguments["host"] = next(iter(machines.values()), None)
+    if check is not None:
+        return check_plan(models[0], check, arguments, as_json=as_json)
+    if is_folder:
+        found = find_models(models)
+        choices = choose_each(found, allow_quantized=allow_quantized, **arguments)
+        if html is not None and len(choices) > 1:
+            raise UsageError(f"--html shows one model, and this folder has {len(choices)}. Give the file of one.")
+        _save_page(choices[0].plan, html)
+        if as_json:
+            return show_json(folder_data(choices, found.unreadable))
+        return show(folder_report(models[0], choices, found.unreadable, verbose=verbose))
+    plan = api.select(models[0], **arguments)
+    _save_page(plan, html)
+    return show_json(plan.to_dict()) if as_json else show(plan._lines(verbose))
+
+
+def _hosts(given: Flags) -> dict[str, Host]:
+    """By the name that each was given as. A snapshot's path may itself hold a comma."""
+    names = [name for flag in given for name in ([flag] if os.path.isfile(flag) else parse_names([flag]) or [flag])]
+    names = [each for name in names for each in (described_names() if name.lower() == ALL_HOSTS else [name])]
+    return {name: find_host(None if name.lower() == THIS_HOST else name) for name in names}
+
+
+def _save_page(plan: Plan, path: str | None) -> None:
+    if path is not None:
+        from autoep.cli.page_file import save_page
+
+        save_page(plan, path)

@@ -6,6 +6,7 @@ from typing import Any, TypeVar, get_args
 
 import click
 
+from autoep.cli import completion
 from autoep.cli.arguments import parse_hints, parse_names, parse_shapes
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.host.lookup import described_names
@@ -15,6 +16,8 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 HOST_HELP = f"Another machine: a snapshot from `autoep host --json`, or one of {', '.join(described_names())}."
 
+model = click.argument("model", shell_complete=completion.models)
+host = click.option("--host", metavar="NAME|FILE", help=HOST_HELP, shell_complete=completion.hosts)
 as_json = click.option("--json", "as_json", is_flag=True, help="Write JSON instead of text.")
 shape = click.option(
     "--shape",
@@ -32,8 +35,20 @@ accepts = click.option(
     help="What the library that opens the model can be given: names alone, options too, or a session (default).",
 )
 _SELECTION = (
-    click.option("--provider", multiple=True, metavar="NAME", help="Use this provider, or this chain: tensorrt,cuda."),
-    click.option("--exclude", multiple=True, metavar="NAME", help="Leave these providers out."),
+    click.option(
+        "--provider",
+        multiple=True,
+        metavar="NAME",
+        help="Use this provider, or this chain: tensorrt,cuda.",
+        shell_complete=completion.providers,
+    ),
+    click.option(
+        "--exclude",
+        multiple=True,
+        metavar="NAME",
+        help="Leave these providers out.",
+        shell_complete=completion.providers,
+    ),
     click.option(
         "--goal",
         type=click.Choice(get_args(Goal), case_sensitive=False),
@@ -49,7 +64,13 @@ _SELECTION = (
     shape,
     click.option("--workers", type=int, metavar="N", help="How many sessions or processes share the cores."),
     click.option("--hint", multiple=True, metavar="NAME=VALUE", help="Correct a derived hint: task=text-to-speech."),
-    click.option("--cache-dir", type=click.Path(), metavar="DIR", help="A folder for compiled engines."),
+    click.option(
+        "--cache-dir",
+        type=click.Path(),
+        shell_complete=completion.folders,
+        metavar="DIR",
+        help="A folder for compiled engines.",
+    ),
     rules,
 )
 

@@ -6,9 +6,9 @@ from functools import cache
 
 from autoep.errors import InputError, MissingFileError, UsageError
 from autoep.facts.host import Host
-from autoep.files import StrPath, read_text, shipped_rules
+from autoep.files import StrPath, read_json, read_text, shipped_rules
 from autoep.host.probe import this_host
-from autoep.text import listing, printable, quoted, slug, unknown
+from autoep.text import listing, quoted, slug, unknown
 
 
 @cache
@@ -28,7 +28,7 @@ def find_host(host: Host | StrPath | None) -> Host:
     if isinstance(host, str) and slug(host) in described_names():
         return _described(slug(host))
     try:
-        return _snapshot(host)
+        return read_json(host, "host snapshot", "autoep host --json", Host.from_dict)
     except MissingFileError:
         if isinstance(host, str) and not {".", "/", os.sep} & set(host):
             raise InputError(f"{unknown('host', host, described_names())} Or give a snapshot file.") from None
@@ -40,17 +40,3 @@ def _described(name: str) -> Host:
     return Host.from_dict(
         {"name": name, **tomllib.loads(read_text(shipped_rules() / "hosts" / f"{name}.toml", "host"))}
     )
-
-
-def _snapshot(path: StrPath) -> Host:
-    import json
-
-    shown, text = printable(os.fspath(path)), read_text(path, "host snapshot")
-    try:
-        data = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{shown} is not valid JSON: {error}. `autoep host --json` writes a snapshot.") from None
-    try:
-        return Host.from_dict(data)
-    except InputError as error:
-        raise InputError(f"{shown} is {error}") from None

@@ -1,0 +1,70 @@
+"""The choice among a folder's files, as text and as JSON."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from autoep.plan.explanation import _chain
+from autoep.plan.layout import Line, Style, line, row
+from autoep.plan.summary import host_rows, model_summary
+from autoep.text import megabytes
+from autoep.variants.choice import Choice
+from autoep.variants.finding import ModelFile
+from autoep.variants.forms import form_of
+
+_FORMAT = 1
+_COLUMN = 14
+_row = partial(row, column=_COLUMN)
+
+
+def folder_data(choices: Sequence[Choice], unreadable: Mapping[Path, str]) -> dict[str, Any]:
+    def entry(file: ModelFile, why: str) -> dict[str, Any]:
+        return {"path": str(file.path), "form": form_of(file.hints), "reason": why}
+
+    models = [
+        {**entry(each.file, each.why), "others": [entry(*other) for other in each.lost], "plan": each.plan.to_dict()}
+        for each in choices
+    ]
+    return {"format": _FORMAT, "models": models, "unreadable": unreadable_data(unreadable)}
+
+
+def unreadable_data(unreadable: Mapping[Path, str]) -> list[dict[str, str]]:
+    return [{"path": str(path), "error": error} for path, error in unreadable.items()]
+
+
+def unreadable_report(unreadable: Mapping[Path, str]) -> list[Line]:
+    return [each for error in unreadable.values() for each in _row("Passed over", error, style="warning")]
+
+
+def folder_report(
+    folder: str, choices: Sequence[Choice], unreadable: Mapping[Path, str], *, verbose: bool
+) -> list[Line]:
+    if len(choices) == 1:
+        return [*_files(folder, choices[0]), *unreadable_report(unreadable), line(), *choices[0].plan._lines(verbose)]
+    lines = [line(("strong", f"{folder} holds {len(choices)} different models."))]
+    for choice in choices:
+        chain = choice.plan._candidate()
+        lines += [line(), *_row("Model", model_summary(choice.file.hints)), *_files(folder, choice)]
+        lines += _row("  Use", _chain(chain), style="plain")
+        lines += [each for note in chain.notes for each in _row("  Warning", note, style="warning")]
+    return [
+        *lines,
+        line(),
+        *unreadable_report(unreadable),
+        *host_rows(choices[0].plan._parts()[0].host, _COLUMN),
+        line(("faint", "Give one file, or a folder of one model, for its plan in full.")),
+    ]
+
+
+def _files(folder: str, choice: Choice) -> list[Line]:
+    def described(label: str, file: ModelFile, why: str) -> list[Line]:
+        traits = f"({form_of(file.hints)}, {megabytes(file.hints.size_mb or 0)})"
+        style: Style = "strong" if file is choice.file else "plain"
+        return [
+            *_row(label, str(file.path.relative_to(folder)), traits, style=style),
+            *row("", why, column=_COLUMN + 2),
+        ]
+
+    others = (each for file, why in choice.lost for each in described("  Not", file, why))
+    return [*described("File", choice.file, choice.why), *others]

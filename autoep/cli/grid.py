@@ -1,0 +1,101 @@
+"""Models by hosts, as text and as JSON."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from autoep.cli.folder import unreadable_data, unreadable_report
+from autoep.plan.layout import WIDTH, Line, line, row
+from autoep.providers.options import set_fields
+from autoep.structuring import unstructure
+from autoep.text import printable
+from autoep.variants.choice import Choice
+from autoep.variants.finding import ModelFile
+from autoep.variants.fleet import Models, Row
+
+_FORMAT = 1
+_GAP = 2
+_LONGEST_NAME = 32
+
+Column = list[str]  # its title, then a cell for each host
+
+
+def grid_data(models: Models, names: Sequence[str], rows: Sequence[Row]) -> dict[str, Any]:
+    return {
+        "format": _FORMAT,
+        "models": [{"files": [str(file.path) for file in group]} for group in models.groups],
+        "hosts": [
+            {"host": name, "packages": each.packages, "cells": list(map(_cell_data, each.cells))}
+            for name, each in zip(names, rows, strict=True)
+        ],
+        "unreadable": unreadable_data(models.unreadable),
+    }
+
+
+def _cell_data(cell: Choice | str) -> dict[str, Any]:
+    if isinstance(cell, str):
+        return {"error": cell}
+    chosen = cell.plan._candidate()
+    return {
+        "path": str(cell.file.path),
+        **{name: unstructure(getattr(chosen, name)) for name in ("targets", "providers", "lowerings", "notes")},
+        "session_options": unstructure(set_fields(chosen.session_options)),
+    }
+
+
+def grid_report(models: Models, names: Sequence[str], rows: Sequence[Row]) -> list[Line]:
+    errors = list(dict.fromkeys(cell for each in rows for cell in each.cells if isinstance(cell, str)))
+    short = _short_names([file.path for group in models.groups for file in group])
+
+    def title(group: Sequence[ModelFile]) -> str:
+        return min((short[file.path] for file in group), key=len) + f" (+{len(group) - 1})" * (len(group) > 1)
+
+    def text(cell: Choice | str) -> str:
+        if isinstance(cell, str):
+            return f"cannot [{errors.index(cell) + 1}]"
+        targets = cell.plan._candidate().targets
+        chain = ",".join(targets[:-1] or targets).replace(".", "-")
+        return f"{chain}: {short[cell.file.path]}" if cell.lost else chain
+
+    columns = [[title(group), *(text(each.cells[at]) for each in rows)] for at, group in enumerate(models.groups)]
+    columns.append(["Install", *(" ".join(each.packages) or "-" for each in rows)])
+    lines: list[Line] = []
+    for table in _tables(["Host", *map(_shortened, names)], columns):
+        for at in range(len(rows) + 1):
+            cells = "".join(printable(column[at]).ljust(_width(column)) for column in table)
+            lines.append(line(("plain" if at else "strong", cells.rstrip())))
+        lines.append(line())
+    lines += [each for at, error in enumerate(errors, 1) for each in row(f"[{at}]", error, column=6, style="warning")]
+    footer = "From rules, not measured. Each chain ends with the CPU. One model on one host gives the reasons."
+    return [*lines, *unreadable_report(models.unreadable), line(("faint", footer))]
+
+
+def _tables(hosts: Column, columns: Sequence[Column]) -> Iterator[list[Column]]:
+    """As many columns as fit the width; the rest go in further tables."""
+    table = [hosts]
+    for column in columns:
+        if len(table) > 1 and sum(map(_width, [*table, column])) - _GAP > WIDTH:
+            yield table
+            table = [hosts]
+        table.append(column)
+    yield table
+
+
+def _width(column: Column) -> int:
+    return max(len(printable(cell)) for cell in column) + _GAP
+
+
+def _short_names(paths: Sequence[Path]) -> dict[Path, str]:
+    """Without the folders that all share, and without the file's name if all share that."""
+    parts = [Path(os.path.abspath(path)).parts for path in paths]
+    if len({each[-1] for each in parts}) == 1 and len(set(parts)) > 1:
+        parts = [each[:-1] for each in parts]
+    levels = list(zip(*parts, strict=False))
+    shared = next((at for at, names in enumerate(levels) if len(set(names)) > 1), len(levels) - 1)
+    return {path: _shortened(os.path.join(*each[shared:])) for path, each in zip(paths, parts, strict=True)}
+
+
+def _shortened(name: str) -> str:
+    half = (_LONGEST_NAME - 3) // 2
+    return name if len(name) <= _LONGEST_NAME else f"{name[:half]}...{name[-half:]}"
