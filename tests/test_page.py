@@ -82,3 +82,10 @@ def test_a_huge_graph_gives_few_runs_and_keeps_a_lone_cut():
     assert strip.runs([taken, refused] * 100_000) == [strip.Run(0, 200_000, strip.HEIGHT // 2)]
     assert [run.refused for run in strip.runs([*[taken] * 100_000, refused, *[taken] * 99_999])] == [0, 1, 0]
     assert strip.cuts([taken, refused, refused, taken]) == [strip.Cut("Det", "no kernel", 2, 0.5)]
+
+
+def test_a_forced_provider_is_not_shown_as_ruled_out(save, page):
+    found = page(save(cnn()), "--host", "linux-cuda", "--provider", "cuda", "--exclude", "cuda")
+    verdict, ruled_out = found.text.split("Ruled out")
+    assert "DespiteThe caller excluded it." in verdict
+    assert "The caller excluded it." not in ruled_out

@@ -50,7 +50,8 @@ class _Page:
         yield _definitions(self._verdict())
         yield '<h2>Scores</h2><p class="faint">The highest offer, plus every adjustment. The CPU wins ties.</p>'
         yield from map(self._scores, self._candidates)
-        if excluded := [reason for reason in decision.reasons if reason.effect == "exclude"]:
+        overridden = self._overridden()
+        if excluded := [each for each in decision.reasons if each.effect == "exclude" and each not in overridden]:
             yield "<h2>Ruled out</h2>"
             yield _definitions((self._text(_label(reason.target)), self._reason(reason)) for reason in excluded)
         targets = sorted(decision.fit_queries, key=lambda target: target not in self._chosen.targets)
@@ -78,12 +79,17 @@ class _Page:
             )
         return f"{self._text(reason.reason)} <small>{' '.join(sources)}</small>"
 
+    def _overridden(self) -> list[Reason]:
+        about = (reason for target in self._chosen.targets for reason in _about(self._decision, target))
+        return [reason for reason in about if reason.effect == "exclude"]
+
     def _verdict(self) -> Iterator[tuple[str, str]]:
         decision, chosen = self._decision, self._chosen
         hints, workload = decision.model.hints(), decision.workload
         if why := _why(decision, chosen):
             against = "" if why.effect == "offer" else self._text(f"Not {_label(why.target)}. ")
             yield "Why", against + self._reason(why)
+        yield from (("Despite", self._reason(reason)) for reason in self._overridden())
         yield "Device", self._text(chosen.device or "")
         yield "Precision", self._text("; ".join(chosen.lowerings))
         yield from (("Warning", self._text(note)) for note in (*chosen.notes, *hints.warnings))
@@ -103,14 +109,15 @@ class _Page:
 
     def _scores(self, candidate: Candidate) -> str:
         reasons = [reason for reason in _about(self._decision, candidate.targets[0]) if reason.effect != "exclude"]
-        reasons.sort(key=lambda reason: (reason.effect != "offer", -abs(reason.score)))
+        reasons.sort(key=lambda reason: (not reason.score, reason.effect != "offer", -abs(reason.score)))
         reach = max(abs(reason.score) for reason in self._decision.reasons) or 1  # one scale for the whole page
-        rows = []
+        rows, total = [], 0
         for index, reason in enumerate(reasons):
             if not reason.score:
                 rows.append(f"<p>{self._reason(reason)}</p>")
                 continue
             outbid = reason.effect == "offer" and index > 0
+            total += 0 if outbid else reason.score
             rows.append(
                 f'<div class="rule{" uncounted" * outbid}">'
                 f'<svg viewBox="{-reach} 0 {2 * reach} 10" preserveAspectRatio="none" aria-hidden="true">'
@@ -118,6 +125,8 @@ class _Page:
                 f'width="{abs(reason.score)}" height="6"/><line y2="10"/></svg><b>{reason.score:+}</b>'
                 f"<div>{'<em>A lower offer, not counted.</em> ' * outbid}{self._reason(reason)}</div></div>"
             )
+        if total < candidate.score:
+            rows.append('<p class="faint">There is a limit to what the shipped rules take off together.</p>')
         title = self._text(_chain(candidate)) + " (chosen)" * (candidate is self._chosen)
         return f"<section><h3>{title}<span>{candidate.score}</span></h3>{''.join(rows)}</section>"
 
