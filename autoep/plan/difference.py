@@ -81,7 +81,9 @@ def _changes(old: Mapping[str, object], new: Mapping[str, object]) -> list[Chang
 def _causes(before: Decision, after: Decision, rules_in_force: Collection[str]) -> Iterator[str]:
     old, new = ({each.rule for each in side.reasons if not each.rule.startswith("autoep.")} for side in (before, after))
     then, now = before.versions(), after.versions()
-    if absent := sorted(old.difference(rules_in_force)):
+    if before.trials:
+        yield "The saved plan was measured by tune. Give the rules that tune wrote with --rules."
+    elif absent := sorted(old.difference(rules_in_force)):
         yield f"The saved plan cites rules that are not in force: {listing(absent, 6)}. Is --rules missing?"
     elif then.get("autoep") == now["autoep"] and then.get("rules") != now["rules"] and before.host == after.host:
         yield "The rules differ though autoep is the same version. Give the --rules that the plan was saved with."

@@ -8,12 +8,12 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from autoep.plan import strip
-from autoep.plan.explanation import _about, _chain, _label, _why
+from autoep.plan.explanation import _about, _chain, _why
 from autoep.plan.plan import Plan
 from autoep.plan.record import Candidate, Reason
 from autoep.plan.summary import fit_summary, host_rows, inputs_summary, model_summary
 from autoep.providers.options import set_fields
-from autoep.providers.registry import CPU
+from autoep.providers.registry import CPU, label_of
 from autoep.text import printable
 
 DOCTYPE = "<!doctype html>"
@@ -53,7 +53,7 @@ class _Page:
         overridden = self._overridden()
         if excluded := [each for each in decision.reasons if each.effect == "exclude" and each not in overridden]:
             yield "<h2>Ruled out</h2>"
-            yield _definitions((self._text(_label(reason.target)), self._reason(reason)) for reason in excluded)
+            yield _definitions((self._text(label_of(reason.target)), self._reason(reason)) for reason in excluded)
         targets = sorted(decision.fit_queries, key=lambda target: target not in self._chosen.targets)
         if strips := list(filter(None, map(self._strip, targets))):
             yield '<h2>Predicted placement</h2><p class="faint">The nodes in execution order, from left to right, '
@@ -87,14 +87,14 @@ class _Page:
         decision, chosen = self._decision, self._chosen
         hints, workload = decision.model.hints(), decision.workload
         if why := _why(decision, chosen):
-            against = "" if why.effect == "offer" else self._text(f"Not {_label(why.target)}. ")
+            against = "" if why.effect == "offer" else self._text(f"Not {label_of(why.target)}. ")
             yield "Why", against + self._reason(why)
         yield from (("Despite", self._reason(reason)) for reason in self._overridden())
         yield "Device", self._text(chosen.device or "")
         yield "Precision", self._text("; ".join(chosen.lowerings))
         yield from (("Warning", self._text(note)) for note in (*chosen.notes, *hints.warnings))
         for step in chosen.providers:
-            yield f"{self._text(_label(step.provider))} options", self._code(step.options.items())
+            yield f"{self._text(label_of(step.provider))} options", self._code(step.options.items())
         session = set_fields(chosen.session_options).items()
         yield "Session", self._code((name, json.dumps(value, ensure_ascii=False)) for name, value in session)
         yield "Model", f"{self._text(model_summary(hints))}<br>{self._text(inputs_summary(hints))}"
@@ -135,9 +135,9 @@ class _Page:
         if (fit := model.fit(query)) is None:
             return ""
         nodes = [node for node in model.placed(query) or () if node.place != "shape"]
-        label, summary = self._text(_label(target)), self._text(f"It takes {fit_summary(fit).partition(';')[0]}.")
+        label, summary = self._text(label_of(target)), self._text(f"It takes {fit_summary(fit).partition(';')[0]}.")
         tail = next((each.targets[1:] for each in self._candidates if each.targets[0] == target), (str(CPU),))
-        others = self._text(" or ".join(map(_label, tail)))
+        others = self._text(" or ".join(map(label_of, tail)))
         refused = "".join(
             f'<rect class="orange" x="{run.start}" width="{run.length}" height="{run.refused}"/>'
             for run in strip.runs(nodes)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from autoep.plan.plan import Plan
-from autoep.providers.registry import CPU, target_named
+from autoep.providers.registry import CPU, label_of
 from autoep.text import listing, megabytes
 from autoep.variants.finding import ModelFile
 from autoep.variants.forms import form_of, is_quantized, special_operators
@@ -44,7 +44,7 @@ def pair_up(file: ModelFile, plan: Plan) -> Pair:
         file=file,
         form=form_of(hints),
         quantized=quantized,
-        provider="the CPU" if on_cpu else target_named(head).label,
+        provider="the CPU" if on_cpu else label_of(head),
         score=chain.score,
         wanted=preference.forms,
         reason=preference.reason,
