@@ -11,17 +11,24 @@ from benchmarks.corpus.manifest import MODELS, Spec, load_manifest, model_path
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 
-def corpus_from_arguments(description: str | None) -> list[tuple[Spec, Path]]:
-    """The models that are built. Those that are not are named, so that no figure silently covers fewer."""
+def corpus_parser(description: str | None) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("dir", type=Path, help="the folder that benchmarks.corpus.build filled")
     parser.add_argument("--manifest", type=Path, default=MODELS)
-    arguments = parser.parse_args()
+    return parser
+
+
+def corpus_from_arguments(description: str | None) -> list[tuple[Spec, Path]]:
+    return built_models(corpus_parser(description).parse_args())
+
+
+def built_models(arguments: argparse.Namespace) -> list[tuple[Spec, Path]]:
+    """Those that are not built are named, so that no figure silently covers fewer."""
     models = [(spec, model_path(arguments.dir, spec)) for spec in load_manifest(arguments.manifest).values()]
     if absent := [spec["name"] for spec, path in models if not path.exists()]:
         print(f"Not built, so left out: {', '.join(absent)}", file=sys.stderr)
     if len(absent) == len(models):
-        parser.error(f"no model is built in {arguments.dir}")
+        raise SystemExit(f"no model is built in {arguments.dir}")
     return [(spec, path) for spec, path in models if path.exists()]
 
 

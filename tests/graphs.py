@@ -81,10 +81,10 @@ def fp16_norms():
     """Two spelled-out layer normalisations in fp16 that share a constant, which trips ORT 1.23 to 1.27."""
     norm = """m{0} = ReduceMean<axes=[-1]>(x{0}) d{0} = Sub(x{0}, m{0}) p{0} = Pow(d{0}, two)
         v{0} = ReduceMean<axes=[-1]>(p{0}) e{0} = Add(v{0}, eps) s{0} = Sqrt(e{0}) n{0} = Div(d{0}, s{0})
-        g{0} = Mul(n{0}, gain) h{0} = Add(g{0}, bias) x{1} = Add(h{0}, h{0})"""
+        g{0} = Mul(n{0}, gain{0}) h{0} = Add(g{0}, bias) x{1} = Add(h{0}, h{0})"""
     return parse(
         f"(float16[1,8,64] a) => (float16[1,8,64] x2) {{ x0 = Add(a, a) {norm.format(0, 1)} {norm.format(1, 2)} }}",
         opset=11,
         **{name: np.array(value, np.float16) for name, value in (("two", 2), ("eps", 1e-3))},
-        **{name: weight(64, dtype=np.float16) for name in ("gain", "bias")},
+        **{name: weight(64, dtype=np.float16) + at for at, name in enumerate(("gain0", "gain1", "bias"))},
     )

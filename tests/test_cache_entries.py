@@ -15,6 +15,8 @@ from click.testing import CliRunner
 import autoep
 from autoep.cache.entry import Entry
 from autoep.cli import main
+from autoep.errors import SessionError
+from autoep.runtime.cached import _with_engines
 from tests.graphs import long_chain
 
 OPEN = """import autoep, sys
@@ -129,3 +131,27 @@ def test_the_command_shows_and_clears_only_what_autoep_made(start, save, tmp_pat
     with Entry(entry_in(tmp_path)).locked():
         assert run("clear")["removed"] == []
     assert (len(run("clear")["removed"]), run()["entries"], mine.read_text()) == (1, [], "keep")
+
+
+def test_an_engine_that_no_longer_loads_is_rebuilt_and_one_made_without_a_seal_is_kept(tmp_path):
+    """With a stand-in for a provider that, like TensorRT, builds only when it finds no file."""
+    engine, builds = tmp_path / "tensorrt-0" / "engine", []
+
+    def provider():
+        if not engine.exists():
+            builds.append(engine.write_text("good"))
+        if engine.read_text() != "good":
+            raise SessionError("Cannot deserialise the engine.")
+
+    def builds_so_far():
+        _with_engines([Entry(engine.parent)], provider)
+        assert Entry(engine.parent).state() == "sound"
+        return len(builds)
+
+    assert [builds_so_far(), builds_so_far()] == [1, 1]
+    (engine.parent / ".autoep-seal").unlink()
+    assert builds_so_far() == 1
+    status = engine.stat()
+    engine.write_text("evil")
+    os.utime(engine, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert builds_so_far() == 2

@@ -121,7 +121,7 @@ def test_openvinos_cache_is_kept_rebuilt_and_keyed_on_the_weights(save, tmp_path
     def blobs(model):
         session = autoep.session(path, provider="openvino", cache_dir=tmp_path / "cache", strict=True)
         assert runs_like_the_cpu(session, model)
-        return {blob: blob.stat().st_mtime_ns for blob in (tmp_path / "cache").glob("openvino-*/*.blob")}
+        return {blob: blob.read_bytes()[-500_000:] for blob in (tmp_path / "cache").glob("openvino-*/*.blob")}
 
     first = blobs(cnn())
     assert len(first) == 1
@@ -129,7 +129,7 @@ def test_openvinos_cache_is_kept_rebuilt_and_keyed_on_the_weights(save, tmp_path
     for blob in first:
         blob.chmod(0o600)
         blob.write_bytes(blob.read_bytes()[:-500_000] + bytes(500_000))
-    assert blobs(cnn()) != first
+    assert blobs(cnn()) == first
     retrained = cnn()
     retrained.graph.initializer[2].raw_data = (-weight(192, 10)).tobytes()
     save(retrained)

@@ -1,7 +1,7 @@
 """One entry, kept sound although providers write into it with no care for other processes or for being killed.
 
-A seal lists the files that a finished build left. An entry that matches its seal is read without a lock. Any other
-is opened under one, with a marker that outlives a killed process and tells the next one to start afresh.
+A seal lists the files that a finished build left. A build holds a lock, and a marker that outlives a killed process
+and tells the next one to start afresh.
 """
 
 import json
@@ -31,14 +31,12 @@ class Entry:
         files = self._files()
         if (self.path / _MARKER).exists():
             return "damaged"
-        try:
-            seal = json.loads((self.path / _SEAL).read_bytes())
-            listed = seal["files"] if seal["format"] == _SEAL_FORMAT else None
-            if listed is None or not all(self._matches(name, files[name], *facts) for name, facts in listed.items()):
-                return "damaged"
-        except FileNotFoundError:
+        if not (self.path / _SEAL).exists():
             return "unsealed"
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        listed = self._listed()
+        if listed is None or not all(
+            name in files and self._matches(name, files[name], *listed[name]) for name in listed
+        ):
             return "damaged"
         return "sound" if files and len(files) == len(listed) else "unsealed"
 
@@ -66,10 +64,16 @@ class Entry:
             with suppress(OSError):
                 self.wipe()
             raise
-        with suppress(OSError):  # the marker then stays, and the next process builds again
-            listed = {name: [each.st_size, each.st_mtime_ns, self._crc(name)] for name, each in self._files().items()}
-            (self.path / _SEAL).write_text(json.dumps({"format": _SEAL_FORMAT, "files": listed}))
-            (self.path / _MARKER).unlink()
+        self.seal()
+
+    def seal(self) -> None:
+        """For the holder of the lock. If this cannot be written, the next process builds again."""
+        with suppress(OSError):
+            if not self._is_untouched():
+                files = self._files().items()
+                listed = {name: [each.st_size, each.st_mtime_ns, self._crc(name)] for name, each in files}
+                (self.path / _SEAL).write_text(json.dumps({"format": _SEAL_FORMAT, "files": listed}))
+            (self.path / _MARKER).unlink(missing_ok=True)
 
     def wipe(self) -> None:
         """The marker goes last, so that a kill midway leaves the entry damaged and not half empty."""
@@ -79,12 +83,27 @@ class Entry:
             else:
                 child.unlink()
 
+    def _listed(self) -> dict[str, tuple[int, int, int]] | None:
+        """The size, time and checksum of each file, or None if the seal cannot be read."""
+        try:
+            seal = json.loads((self.path / _SEAL).read_bytes())
+            listed = {name: (size, modified, crc) for name, (size, modified, crc) in seal["files"].items()}
+            return listed if seal["format"] == _SEAL_FORMAT else None
+        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
+            return None
+
+    def _is_untouched(self) -> bool:
+        listed, files = self._listed() or {}, self._files().items()
+        return {name: each[:2] for name, each in listed.items()} == {n: (s.st_size, s.st_mtime_ns) for n, s in files}
+
     def _files(self) -> dict[str, os.stat_result]:
         return {name: status for name, status in files_in(self.path).items() if name not in (_SEAL, _MARKER)}
 
     def _matches(self, name: str, status: os.stat_result, size: int, modified: int, crc: int) -> bool:
         """Copying a cache, as into an image, changes its times but not its content."""
-        return status.st_size == size and (status.st_mtime_ns == modified or self._crc(name) == crc)
+        with suppress(OSError):
+            return status.st_size == size and (status.st_mtime_ns == modified or self._crc(name) == crc)
+        return False
 
     def _crc(self, name: str) -> int:
         crc = 0

@@ -3,7 +3,8 @@
 import os
 import shutil
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
+from functools import partial
 
 import attrs
 
@@ -26,7 +27,7 @@ def open_cached(job: Job, candidate: Candidate) -> Opened:
     if not entries:
         return open_candidate(job, candidate)
     try:
-        return _through(entries, lambda _: open_candidate(job, candidate), adopt=True)
+        return _with_engines(entries, partial(open_candidate, job, candidate))
     except (OSError, SessionError) as error:
         if isinstance(error, SessionError) and not _is_nearly_full(entries[0]):
             raise
@@ -56,57 +57,58 @@ def with_own_caches(candidate: Candidate, suffix: str) -> Candidate:
 
 
 def _with_saved_graph(job: Job, candidate: Candidate, entry: Entry) -> Opened:
+    """Nothing writes to a sound graph, so reading one takes no lock."""
     path = os.path.join(entry.path, _GRAPH)
+    as_it_is = attrs.evolve(candidate.session_options, graph_optimization_level="disabled")
 
-    def attempt(filled: bool) -> Opened:
-        if not filled:
-            return open_candidate(job, candidate, save_to=path)
-        as_it_is = attrs.evolve(candidate.session_options, graph_optimization_level="disabled")
-        session = open_candidate(job._replace(model=path), attrs.evolve(candidate, session_options=as_it_is)).session
-        return Opened(session, candidate)
+    def read() -> Opened | None:
+        with suppress(SessionError):
+            if entry.state() == "sound":
+                saved = open_candidate(job._replace(model=path), attrs.evolve(candidate, session_options=as_it_is))
+                return Opened(saved.session, candidate)
+        return None
 
+    if opened := read():
+        return opened
     try:
-        return _through([entry], attempt, adopt=False)
+        with entry.locked():
+            if opened := read():  # another process built it while this one waited
+                return opened
+            entry.wipe()
+            return _build([entry], partial(open_candidate, job, candidate, save_to=path))
     except (OSError, SessionError) as error:
         opened = open_candidate(job, without_caches(candidate))  # raises if the model is to blame
         _warn_unwritable(entry, error)
         return opened
 
 
-def _through(entries: list[Entry], attempt: Callable[[bool], Opened], *, adopt: bool) -> Opened:
-    """`attempt` is told whether the entries are filled. With `adopt`, files that have no seal get their chance."""
-
-    def are_sound() -> bool:
-        return all(entry.state() == "sound" for entry in entries)
-
-    failed = False
-    if are_sound():
-        try:
-            return attempt(True)
-        except SessionError:
-            failed = True
+def _with_engines(entries: list[Entry], attempt: Callable[[], Opened]) -> Opened:
+    """A provider may write to its cache at any start, as OpenVINO does, so processes take turns to open one."""
     with ExitStack() as locks:
+        try:
+            for entry in entries:
+                locks.enter_context(entry.locked())
+        except OSError:
+            if all(entry.state() == "sound" for entry in entries):  # on a read-only disk
+                return attempt()
+            raise
+        states = [entry.state() for entry in entries]
+        if "damaged" not in states and not all(entry.is_empty() for entry in entries):
+            with suppress(SessionError):  # what is there gets its chance, even if it was made without a seal
+                opened = _build(entries, attempt) if "unsealed" in states else attempt()
+                for entry in entries:
+                    entry.seal()
+                return opened
         for entry in entries:
-            locks.enter_context(entry.locked())
-        if not failed and are_sound():  # another process built it while this one waited
-            locks.close()
-            return _through(entries, attempt, adopt=adopt)
-        for entry in entries:
-            if failed or not adopt or entry.state() == "damaged":
-                entry.wipe()
-        if not all(entry.is_empty() for entry in entries):
-            try:
-                return _build(entries, attempt)
-            except SessionError:
-                pass  # they are wiped now
+            entry.wipe()
         return _build(entries, attempt)
 
 
-def _build(entries: list[Entry], attempt: Callable[[bool], Opened]) -> Opened:
+def _build(entries: list[Entry], attempt: Callable[[], Opened]) -> Opened:
     with ExitStack() as markers:
         for entry in entries:
             markers.enter_context(entry.building())
-        return attempt(False)
+        return attempt()
 
 
 def _is_nearly_full(entry: Entry) -> bool:
