@@ -21,8 +21,14 @@ if TYPE_CHECKING:
     from autoep.runtime.checks import verify
     from autoep.runtime.sessions import session
     from autoep.tuning.tune import tune
+    from autoep.variants import choose
 else:
-    _AT_FIRST_USE = {"session": "runtime.sessions", "tune": "tuning.tune", "verify": "runtime.checks"}
+    _AT_FIRST_USE = {
+        "choose": "variants",
+        "session": "runtime.sessions",
+        "tune": "tuning.tune",
+        "verify": "runtime.checks",
+    }
 
     def __getattr__(name: str) -> object:
         """These are imported when they are first used, which keeps `import autoep` light."""
@@ -41,6 +47,7 @@ __all__ = [
     "Plan",
     "Range",
     "__version__",
+    "choose",
     "inspect",
     "load_rules",
     "providers",
