@@ -1,5 +1,9 @@
 """Choose ONNX Runtime execution providers for this model on this machine.
 
+session = autoep.session("model.onnx")
+
+Or, to open it yourself:
+
 plan = autoep.select("model.onnx")
 session = onnxruntime.InferenceSession("model.onnx", plan.session_options(), providers=plan)
 """

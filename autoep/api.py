@@ -9,7 +9,7 @@ from autoep.environment import fill_from_environment
 from autoep.errors import UsageError
 from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
-from autoep.facts.shapes import ShapesArgument
+from autoep.facts.shapes import ShapesArgument, check_shape_names, plain_shapes, shape_names
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
 from autoep.files import StrPath
@@ -24,7 +24,7 @@ from autoep.selection.caching import WeightsDigest
 from autoep.selection.decide import decide
 from autoep.selection.request import ProviderChoice, Request, read_request
 from autoep.structuring import structure
-from autoep.text import printable, quoted, unknown
+from autoep.text import printable, quoted
 
 
 def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> ModelHints:
@@ -33,7 +33,7 @@ def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> Mo
     `model` is a path (`.onnx` or `.ort`), bytes or an `onnx.ModelProto`. Work is counted at `shapes`, as `select`
     takes them, or else at typical sizes.
     """
-    return Subject(Analysis(open_model(model).model, _shapes(shapes))).hints()
+    return Subject(Analysis(open_model(model).model, plain_shapes(shapes))).hints()
 
 
 def select(
@@ -78,7 +78,7 @@ def select(
         workload = Workload(
             goal=_argument("goal", goal, Goal),
             precision=_argument("precision", precision, PrecisionLevel),
-            shapes=_shapes(shapes),
+            shapes=plain_shapes(shapes),
             workers=_workers(chosen["workers"]),
             cache_dir=None if accepts == "names" else folder,  # a cache is an option
             from_environment=environment,
@@ -125,17 +125,15 @@ def _select_for_all(
 
     if not models:
         raise UsageError("the list of models is empty. Give one or more.")
-    shared, decisions, known = workload._replace(shapes={}, cache_dir=None), [], set[object]()
+    shared, decisions, known = workload._replace(shapes={}, cache_dir=None), [], set[str]()
     for model in models:
         subject = _subject(model, hints, {})[0]
-        inputs = subject.hint("input_shapes") or {}
-        names = {*inputs, *(axis for shape in inputs.values() for axis in shape or () if isinstance(axis, str))}
+        names = shape_names(subject.hint("input_shapes"))
         if sizes := {name: size for name, size in workload.shapes.items() if name in names}:
             subject = _subject(model, hints, sizes)[0]
         known |= names
         decisions.append(decide(situation(subject, host, shared), rules, request, None)._parts()[0])
-    if absent := [name for name in workload.shapes if name not in known]:
-        raise UsageError("shapes: " + unknown("axis or input", absent[0], sorted(map(str, known))))
+    check_shape_names(workload.shapes, known)
     return Plan._of(join(decisions, forced=bool(request.chain)))
 
 
@@ -160,17 +158,6 @@ def _argument(name: str, value: object, kind: object) -> Any:
         return structure(value, kind)
     except ValueError as error:
         raise UsageError(f"{name}: {error}") from None
-
-
-def _shapes(shapes: ShapesArgument | None) -> ShapesArgument:
-    if shapes is not None and not isinstance(shapes, Mapping):
-        raise UsageError(f"shapes must be a mapping such as {{'sequence_length': 128}}, got {quoted(shapes)}.")
-
-    def plain(size: Any) -> Any:  # NumPy's integers are welcome, but are not JSON
-        size = size.tolist() if hasattr(size, "tolist") else size
-        return tuple(map(plain, size)) if isinstance(size, list | tuple) else size
-
-    return {name: plain(size) for name, size in (shapes or {}).items()}
 
 
 def _workers(workers: object) -> int:

@@ -45,7 +45,8 @@ def main() -> None:
     \b
     autoep explain model.onnx                   what to use here, and why
     autoep explain model.onnx --host apple-m2   what a Mac would get
-    autoep inspect model.onnx                   what the graph shows
+    autoep tune model.onnx                      what is really fastest here
+    autoep doctor                               which providers work, and how to mend the others
 
     Exit status: 0 on success, 1 for a bad model, rule file or host, 2 for bad usage.
     """
@@ -56,7 +57,7 @@ for command in (explain, tune, doctor, cache):
 
 
 @main.command()
-@click.argument("model")
+@flags.model
 @flags.shape
 @flags.as_json
 def inspect(model: str, shape: Flags, as_json: bool) -> None:
@@ -69,7 +70,7 @@ def inspect(model: str, shape: Flags, as_json: bool) -> None:
 
 
 @main.command("host")
-@click.option("--host", metavar="NAME|FILE", help=flags.HOST_HELP)
+@flags.host
 @flags.as_json
 def show_host(host: str | None, as_json: bool) -> None:
     """Show this machine as autoep sees it. With --json, write a snapshot that --host replays."""

@@ -2,7 +2,7 @@
 
 import click
 
-from autoep.cli import flags
+from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
 from autoep.cli.output import show, show_json
 from autoep.plan.layout import line, row
@@ -12,7 +12,13 @@ from autoep.text import listing
 
 
 @click.command()
-@click.option("--require", multiple=True, metavar="NAME", help="Exit with 1 unless this provider works.")
+@click.option(
+    "--require",
+    multiple=True,
+    metavar="NAME",
+    help="Exit with 1 unless this provider works.",
+    shell_complete=completion.providers,
+)
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),

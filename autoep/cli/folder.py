@@ -5,7 +5,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autoep.plan.explanation import _chain
+from autoep.plan.explanation import chain_text
 from autoep.plan.layout import Line, Style, line, row
 from autoep.plan.summary import host_rows, model_summary
 from autoep.text import megabytes
@@ -46,7 +46,7 @@ def folder_report(
     for choice in choices:
         chain = choice.plan._candidate()
         lines += [line(), *_row("Model", model_summary(choice.file.hints)), *_files(folder, choice)]
-        lines += _row("  Use", _chain(chain), style="plain")
+        lines += _row("  Use", chain_text(chain), style="plain")
         lines += [each for note in chain.notes for each in _row("  Warning", note, style="warning")]
     return [
         *lines,

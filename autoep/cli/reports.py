@@ -9,6 +9,7 @@ from autoep.facts.shapes import shape_text
 from autoep.plan.layout import Line, line, row
 from autoep.plan.summary import host_rows
 from autoep.rulebook.rule import Rule
+from autoep.selection.availability import missing_providers
 from autoep.text import listing, magnitude, megabytes
 
 _row = partial(row, column=16)
@@ -106,10 +107,29 @@ def _precision(precision: str | None, facts: Quantization | None) -> str | None:
 
 def host_report(host: Host) -> list[Line]:
     states = (
-        f"{status.name}: " + (f"not usable. {status.problem} {status.fix or ''}" if status.problem else "available")
+        status.name
+        + (f" (plugin {status.plugin} {status.plugin_version or ''})" if status.plugin else "")
+        + (f": not usable. {status.problem} {status.fix or ''}" if status.problem else ": available")
+        + (f", on {listing(status.reaches)}" if status.reaches else "")
         for status in host.providers
     )
-    return host_rows(host, column=16) + _rows("Providers", states)
+    processor = [
+        host.cpu_name or host.cpu_vendor,
+        " ".join(host.cpu_features or ()),
+        "emulated" * bool(host.translated),
+    ]
+    idle = (f"{device.name}: {target.config.install}" for device, target in missing_providers(host).items())
+    rows = {
+        "System": [f"{host.os} {host.os_version or ''}" + (f" · {host.memory_gb:.0f} GB" if host.memory_gb else "")],
+        "CPU": [" · ".join(filter(None, processor))],
+        "Providers": states,
+        "Idle": idle,
+        "Warning": [f"{host.ort_problem} {host.ort_fix or ''}"] if host.ort_problem else [],
+    }
+    numbered = ((label, *each) for label, texts in rows.items() for each in enumerate(filter(None, texts)))
+    return host_rows(host, column=16) + [
+        each for label, at, text in numbered for each in _row("" if at else label, text)
+    ]
 
 
 def rules_report(rules: Iterable[Rule]) -> list[Line]:
@@ -124,6 +144,8 @@ def rules_report(rules: Iterable[Rule]) -> list[Line]:
             *(f"{word} {' and '.join(map(str, tests))}" for word, tests in conditions if tests),
             f"sets {settings}" if settings else "",
             f"followed by {listing(rule.then)}" if rule.then else "",
+            f"prefers a device by {listing(rule.prefer_device)}" if rule.prefer_device else "",
+            f"despite {listing(rule.despite)}" if rule.despite else "",
         ]
         lines += [each for text in texts if text for each in row("", text, column=4)]
     return lines

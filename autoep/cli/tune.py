@@ -17,7 +17,7 @@ _TICK = 0.25
 
 
 @click.command()
-@click.argument("model", type=click.Path())
+@flags.model
 @click.option("--inputs", type=click.Path(), metavar="FILE.npz", help="Real inputs, by name. Those left out are made.")
 @click.option("--budget", type=float, default=60, metavar="SECONDS", help="How long it may take in all (60).")
 @click.option("--save", type=click.Path(), metavar="FILE.toml", help="Add the winner to this rule file, for --rules.")

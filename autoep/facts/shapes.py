@@ -55,6 +55,29 @@ class Sizes(NamedTuple):
         return self.static or (self.bounded and all(size.min == size.max for size in given if isinstance(size, Range)))
 
 
+def plain_shapes(shapes: ShapesArgument | None) -> ShapesArgument:
+    if shapes is not None and not isinstance(shapes, Mapping):
+        raise UsageError(f"shapes must be a mapping such as {{'sequence_length': 128}}, got {quoted(shapes)}.")
+
+    def plain(size: Any) -> Any:  # NumPy's integers are welcome, but are not JSON
+        size = size.tolist() if hasattr(size, "tolist") else size
+        return tuple(map(plain, size)) if isinstance(size, list | tuple) else size
+
+    return {name: plain(size) for name, size in (shapes or {}).items()}
+
+
+def shape_names(shapes: InputShapes | None) -> set[str]:
+    """The inputs and axes that a caller can give sizes for."""
+    axes = (axis for shape in (shapes or {}).values() for axis in shape or () if isinstance(axis, str))
+    return {*(shapes or ()), *axes}
+
+
+def check_shape_names(given: ShapesArgument, known: set[str]) -> None:
+    """Among several models, a name need only be in one."""
+    if absent := [name for name in given if name not in known]:
+        raise UsageError("shapes: " + unknown("axis or input", absent[0], sorted(known)))
+
+
 def normal_shape(shape: Any) -> Shape | None:
     """One spelling for free axes: -1 and "" become None."""
     if shape is None:

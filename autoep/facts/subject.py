@@ -11,6 +11,7 @@ from autoep.facts.model import ModelHints
 from autoep.text import quoted, unknown
 
 CORRECTABLE = ("task", "modality", "architecture", "static_shapes", "autoregressive", "size_mb", "macs", "precision")
+CORRECTED = "given by the caller"  # the evidence for such a hint
 
 
 class Subject:
@@ -39,7 +40,7 @@ class Subject:
         source = self._source
         if not self._corrections:
             return source
-        evidence = {**source.evidence, **dict.fromkeys(self._corrections, "given by the caller")}
+        evidence = {**source.evidence, **dict.fromkeys(self._corrections, CORRECTED)}
         return attrs.evolve(source, evidence=evidence, **self._corrections)
 
 

@@ -121,7 +121,7 @@ def _attributes(case: Case, allowed: Mapping[str, list[Any]]) -> Iterator[str]:
         if name == "axis" and isinstance(found, int) and rank:
             found, values = found % rank, [value % rank for value in values]
         if found is not None and any(item not in values for item in (found if type(found) is tuple else [found])):
-            yield f"not with this {name}"
+            yield f"not with this value of `{name}`"
 
 
 def _without(case: Case, names: list[str]) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from autoep.facts.subject import CORRECTABLE
+from autoep.facts.subject import CORRECTABLE, CORRECTED
 from autoep.plan.plan import Plan
 from autoep.plan.record import EXCLUDED, REQUESTED, Decision
 from autoep.providers.options import set_fields
@@ -32,9 +32,7 @@ def saved_arguments(plan: Plan) -> dict[str, Any]:
         "host": decision.host,
         "provider": _targets(decision, REQUESTED) or "auto",
         "exclude": _targets(decision, EXCLUDED),
-        "hints": {
-            name: getattr(hints, name) for name in CORRECTABLE if hints.evidence.get(name) == "given by the caller"
-        },
+        "hints": {name: getattr(hints, name) for name in CORRECTABLE if hints.evidence.get(name) == CORRECTED},
         "cache_dir": workload.cache_dir or False,
         **{name: getattr(workload, name) for name in ("goal", "precision", "shapes", "workers", "accepts")},
     }

@@ -19,7 +19,7 @@ _row = partial(row, column=14)
 
 
 def explanation(decision: Decision, chosen: Candidate, others: list[Candidate], *, verbose: bool) -> list[Line]:
-    why = _why(decision, chosen)
+    why = main_reason(decision, chosen)
     blocks = [
         _verdict(decision, chosen, why),
         _situation(decision),
@@ -43,11 +43,11 @@ def _section(title: str, rows: list[list[Line]]) -> list[Line]:
     return [line(("strong", title)), *(text for lines in rows for text in lines)] if rows else []
 
 
-def _chain(candidate: Candidate) -> str:
+def chain_text(candidate: Candidate) -> str:
     return " → ".join(map(label_of, candidate.targets))
 
 
-def _about(decision: Decision, target: str) -> list[Reason]:
+def reasons_about(decision: Decision, target: str) -> list[Reason]:
     return [reason for reason in decision.reasons if reason.target in (target, target.split(".")[0])]
 
 
@@ -56,15 +56,18 @@ def _reason_row(label: str, reason: Reason, column: int = 14) -> list[Line]:
     return row(label, reason.reason, cited, column=column, style="plain")
 
 
-def _why(decision: Decision, chosen: Candidate) -> Reason | None:
+def main_reason(decision: Decision, chosen: Candidate) -> Reason | None:
     offers = [
-        reason for target in chosen.targets[:1] for reason in _about(decision, target) if reason.effect == "offer"
+        reason
+        for target in chosen.targets[:1]
+        for reason in reasons_about(decision, target)
+        if reason.effect == "offer"
     ]
     why = min(offers, key=lambda reason: (reason.rule != REQUESTED, -reason.score), default=None)
     if why is None or why.rule != CPU_BASELINE or any(each.score > 0 for each in decision.candidates):
         return why
     # For the CPU, the telling reason is what sank the best of the others, or else what kept them out.
-    runner_up = [reason for each in decision.candidates[1:2] for reason in _about(decision, each.targets[0])]
+    runner_up = [reason for each in decision.candidates[1:2] for reason in reasons_about(decision, each.targets[0])]
     sunk = sorted((reason for reason in runner_up if reason.score < 0), key=lambda reason: reason.score)
     kept_out = [reason for reason in decision.reasons if reason.effect == "exclude" and reason.rule != NOT_OFFERED]
     return next(iter([*sunk, *kept_out]), why)
@@ -75,11 +78,11 @@ def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[
     tuned = [each for each in decision.reasons if each.rule.startswith(TUNED) and each.rule in chosen.rules]
     source = "as you asked" if asked else "measured" if tuned else "from rules, not measured here"
     why = tuned[0] if tuned and not asked else why
-    lines = [line(("strong", "Use  "), ("verdict", _chain(chosen)), ("faint", f"   ({source})"))]
+    lines = [line(("strong", "Use  "), ("verdict", chain_text(chosen)), ("faint", f"   ({source})"))]
     if why and not asked:
         against = f"Not {label_of(why.target)}. " if why.effect != "offer" and not tuned else ""
         lines += _reason_row("  Why", attrs.evolve(why, reason=against + why.reason))
-    for reason in dict.fromkeys(reason for target in chosen.targets for reason in _about(decision, target)):
+    for reason in dict.fromkeys(reason for target in chosen.targets for reason in reasons_about(decision, target)):
         if (
             reason != why
             and reason.effect != "offer"
@@ -142,7 +145,9 @@ def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) 
         place = f"An alternative{behind}: it scores {candidate.score}, against {chosen.score}."
         yield label, Reason(NOT_OFFERED, head, "adjust", place)
         if head not in chosen.targets:
-            yield from ((label, each) for each in _about(decision, head) if each.score < 0 or each.rule == RULE_DROPPED)
+            yield from (
+                (label, each) for each in reasons_about(decision, head) if each.score < 0 or each.rule == RULE_DROPPED
+            )
 
 
 def _left_out(decision: Decision, candidates: list[Candidate]) -> Iterator[tuple[str, Reason]]:
@@ -167,7 +172,7 @@ def _details(decision: Decision, candidates: list[Candidate]) -> list[list[Line]
         rules += [[line(("faint", f"      {ref}"))] for ref in reason.refs]
     evidence = decision.model.hints().evidence
     return [
-        _section("Candidates", [_row(f"  {each.score:+}", _chain(each), style="plain") for each in candidates]),
+        _section("Candidates", [_row(f"  {each.score:+}", chain_text(each), style="plain") for each in candidates]),
         _section(
             "Predicted placement",
             [

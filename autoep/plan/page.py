@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from autoep.plan import strip
-from autoep.plan.explanation import _about, _chain, _why
+from autoep.plan.explanation import chain_text, main_reason, reasons_about
 from autoep.plan.plan import Plan
 from autoep.plan.record import Candidate, Reason
 from autoep.plan.summary import fit_summary, host_rows, inputs_summary, model_summary
@@ -46,7 +46,7 @@ class _Page:
         yield """<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">"""
         style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
         yield f"<title>autoep: {name}</title><style>{style}</style></head><body>"
-        yield f'<p class="faint">autoep explain {name}</p><h1>Use {self._text(_chain(self._chosen))}</h1>'
+        yield f'<p class="faint">autoep explain {name}</p><h1>Use {self._text(chain_text(self._chosen))}</h1>'
         yield _definitions(self._verdict())
         yield '<h2>Scores</h2><p class="faint">The highest offer, plus every adjustment. The CPU wins ties.</p>'
         yield from map(self._scores, self._candidates)
@@ -80,13 +80,13 @@ class _Page:
         return f"{self._text(reason.reason)} <small>{' '.join(sources)}</small>"
 
     def _overridden(self) -> list[Reason]:
-        about = (reason for target in self._chosen.targets for reason in _about(self._decision, target))
+        about = (reason for target in self._chosen.targets for reason in reasons_about(self._decision, target))
         return [reason for reason in about if reason.effect == "exclude"]
 
     def _verdict(self) -> Iterator[tuple[str, str]]:
         decision, chosen = self._decision, self._chosen
         hints, workload = decision.model.hints(), decision.workload
-        if why := _why(decision, chosen):
+        if why := main_reason(decision, chosen):
             against = "" if why.effect == "offer" else self._text(f"Not {label_of(why.target)}. ")
             yield "Why", against + self._reason(why)
         yield from (("Despite", self._reason(reason)) for reason in self._overridden())
@@ -108,7 +108,9 @@ class _Page:
         yield "Versions", self._text(" · ".join(f"{name} {version}" for name, version in versions.items() if version))
 
     def _scores(self, candidate: Candidate) -> str:
-        reasons = [reason for reason in _about(self._decision, candidate.targets[0]) if reason.effect != "exclude"]
+        reasons = [
+            reason for reason in reasons_about(self._decision, candidate.targets[0]) if reason.effect != "exclude"
+        ]
         reasons.sort(key=lambda reason: (not reason.score, reason.effect != "offer", -abs(reason.score)))
         reach = max(abs(reason.score) for reason in self._decision.reasons) or 1  # one scale for the whole page
         rows, total = [], 0
@@ -127,7 +129,7 @@ class _Page:
             )
         if total < candidate.score:
             rows.append('<p class="faint">There is a limit to what the shipped rules take off together.</p>')
-        title = self._text(_chain(candidate)) + " (chosen)" * (candidate is self._chosen)
+        title = self._text(chain_text(candidate)) + " (chosen)" * (candidate is self._chosen)
         return f"<section><h3>{title}<span>{candidate.score}</span></h3>{''.join(rows)}</section>"
 
     def _strip(self, target: str) -> str:

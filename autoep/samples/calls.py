@@ -2,9 +2,8 @@
 
 from typing import NamedTuple
 
-from autoep.api import _shapes
 from autoep.errors import InputError
-from autoep.facts.shapes import ShapesArgument, pinnable_names, resolve_sizes
+from autoep.facts.shapes import ShapesArgument, pinnable_names, plain_shapes, resolve_sizes
 from autoep.graph.flow import Flow
 from autoep.model.hints.axes import find_free_axes
 from autoep.model.hints.inputs import classify_inputs
@@ -32,7 +31,7 @@ def make_calls(model: ModelArgument, shapes: ShapesArgument | None = None, given
     graph, flow = loaded.graph, Flow(loaded.graph)
     inputs = classify_inputs(graph, flow)
     declared = {each.name: each.type.shape for each in inputs}
-    sizes = resolve_sizes(_shapes(shapes), declared, None, loaded.file_format)
+    sizes = resolve_sizes(plain_shapes(shapes), declared, None, loaded.file_format)
     axes = find_free_axes(inputs, pinnable_names(declared, loaded.file_format))
     sizes = with_needed_sides(sizes, axes, flow)
     supplied = read_given(given, {each.name: each.type for each in inputs})

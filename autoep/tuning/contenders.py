@@ -48,9 +48,7 @@ class Field:
     def contenders(self) -> list[Contender]:
         """The rules' choice, its alternatives, what the rules left out, then other options for each."""
         heads = [target_named(each.targets[0]) for each in self.decide(()).candidates]
-        targets = dict.fromkeys(
-            [*heads, *(each for each in self._accelerators if each.kind == heads[0].kind or self._real(each))]
-        )
+        targets = dict.fromkeys([*heads, *(each for each in self._accelerators if self._is_worth_trying(each))])
         plain = [found for target in targets if (found := self._contender(target, heads[0]))]
         varied = [
             found
@@ -64,8 +62,10 @@ class Field:
             distinct.setdefault((each.candidate.providers, each.candidate.session_options), each)
         return list(distinct.values())
 
-    def _real(self, target: Target) -> bool:
-        return not is_emulated(target, self._decision.host)
+    def _is_worth_trying(self, target: Target) -> bool:
+        """A variant that picks its own device has nothing to pick on a host with none."""
+        host = self._decision.host
+        return not is_emulated(target, host) and bool(target.hardware or host.devices)
 
     def _contender(
         self, target: Target, first: Target, label: str = "", settings: Mapping[str, Any] | None = None

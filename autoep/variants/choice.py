@@ -8,7 +8,7 @@ import attrs
 
 from autoep import api
 from autoep.errors import InputError, UsageError
-from autoep.facts.shapes import shape_text
+from autoep.facts.shapes import plain_shapes, shape_text
 from autoep.files import StrPath
 from autoep.host.lookup import find_host
 from autoep.plan.plan import Plan
@@ -48,14 +48,14 @@ def choose(
         models = (f"{listing((file.path for file in group), 8)}: {model_summary(group[0].hints)}" for group in groups)
         problem = f"these are {len(groups)} different models, not variants of one. Give the files of one of them:"
         raise InputError("\n  ".join([problem, *models]))
-    check_names(api._shapes(select_arguments.get("shapes")), files)
+    check_names(plain_shapes(select_arguments.get("shapes")), files)
     choice = choose_among(groups[0], allow_quantized=allow_quantized, **select_arguments)
     return choice.file.path, _with_notes(choice.plan, [f"Passed over: {error}" for error in unreadable.values()])
 
 
 def choose_among(variants: Sequence[ModelFile], *, allow_quantized: bool, **arguments: Any) -> Choice:
     """A name in `shapes` that none of them has is ignored."""
-    shapes = api._shapes(arguments.pop("shapes", None))
+    shapes = plain_shapes(arguments.pop("shapes", None))
     arguments["host"] = find_host(arguments.get("host"))
     pairs, errors = [], {}
     for file in variants if len(variants) > 1 else ():

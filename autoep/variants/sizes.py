@@ -4,21 +4,18 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from autoep.errors import UsageError
 from autoep.facts.model import ModelHints
-from autoep.facts.shapes import Range, ShapesArgument, shape_text
-from autoep.text import printable, unknown
+from autoep.facts.shapes import Range, ShapesArgument, check_shape_names, shape_names, shape_text
+from autoep.text import printable
 from autoep.variants.finding import ModelFile
 
 
 def check_names(shapes: ShapesArgument, files: Iterable[ModelFile]) -> None:
-    """Each name must be in at least one file."""
-    known = {name for file in files for name in _names(file.hints)}
-    if absent := [name for name in shapes if name not in known]:
-        raise UsageError("shapes: " + unknown("axis or input", absent[0], sorted(known)))
+    check_shape_names(shapes, {name for file in files for name in shape_names(file.hints.input_shapes)})
 
 
 def shapes_for(file: ModelFile, variants: Sequence[ModelFile], shapes: ShapesArgument) -> ShapesArgument:
     """An axis that this file names differently is found by its place in the others. A fixed one must match."""
-    names = _names(file.hints)
+    names = shape_names(file.hints.input_shapes)
     own = {name: size for name, size in shapes.items() if name in names}
     elsewhere = {
         (tensor, index): shapes[axis]
@@ -42,7 +39,3 @@ def shapes_for(file: ModelFile, variants: Sequence[ModelFile], shapes: ShapesArg
 def _axes(hints: ModelHints) -> Iterator[tuple[str, int, int | str | None]]:
     for tensor, shape in (hints.input_shapes or {}).items():
         yield from ((tensor, index, axis) for index, axis in enumerate(shape or ()))
-
-
-def _names(hints: ModelHints) -> set[str]:
-    return {*(hints.input_shapes or ()), *(axis for _, _, axis in _axes(hints) if isinstance(axis, str))}
