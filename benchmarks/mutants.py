@@ -11,6 +11,7 @@ from benchmarks.report import print_table, target
 ROOT = Path(__file__).parent.parent
 LAWS, TABLE = "tests/test_laws.py::test_", "tests/test_rule_table.py::test_"
 FIRES = TABLE + "every_rule_fires_for_some_input_and_changes_its_plan"
+FULL_HOST = LAWS + "2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal"
 SELECTION = "autoep/selection/"
 
 # The fault, the file, the text to replace and its replacement, and the test that must notice.
@@ -27,14 +28,14 @@ MUTANTS = [
         SELECTION + "ranking.py",
         "all(may_chain(name.kind, each.target.kind) for each in chain)",
         "True",
-        LAWS + "2_only_usable_providers_with_options_that_this_ort_parses",
+        FULL_HOST,
     ),
     (
         "a cache option reaches an ORT that is too old",
         SELECTION + "caching.py",
         " and not too_new",
         "",
-        LAWS + "2_only_usable_providers_with_options_that_this_ort_parses",
+        FULL_HOST,
     ),
     (
         "TensorRT's booleans are digits",

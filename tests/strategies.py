@@ -70,6 +70,17 @@ hosts = st.sampled_from(described_names()).map(find_host) | st.builds(
     providers=st.lists(_statuses, min_size=2, unique_by=lambda status: status.name).map(tuple),
 )
 
+# Rules about two providers at once, or about an old version, need a host that has them all.
+full_hosts = st.builds(
+    Host,
+    os=st.sampled_from(["linux", "windows"]),
+    arch=st.just("x86_64"),
+    ort_package=st.just("onnxruntime"),
+    ort_version=st.sampled_from(["1.21.0", "1.22.0", "1.32.0"]),
+    devices=st.just(tuple(_DEVICES)),
+    providers=st.just(tuple(map(ProviderStatus, ORT_NAMES))),
+)
+
 _CONDITIONS = [
     {},
     {},

@@ -7,13 +7,14 @@ import tempfile
 
 import attrs
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autoep
 from autoep.providers.names import KINDS, short_name
 from autoep.providers.registry import find_target
 from autoep.rulebook.loader import Rules
+from autoep.rulebook.rule import read_rule
 from tests import strategies
 from tests.ort_options import check_parses
 
@@ -79,6 +80,20 @@ def test_2_only_usable_providers_with_options_that_this_ort_parses(call):
                 assert int(options.get("device_id", 0)) < (gpus or 99)
             if options.get("MLComputeUnits") == "CPUAndNeuralEngine" or options.get("device_type") == "NPU":
                 assert any(device.kind == "npu" for device in host.devices)
+
+
+@settings(max_examples=60)
+@given(strategies.full_hosts, st.lists(st.sampled_from(list(KINDS)[1:]), min_size=2, max_size=6, unique=True))
+def test_2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal(host, kinds):
+    offer = read_rule({"id": "mine", "target": kinds[0], "effect": "offer", "then": kinds[1:]}, "mine.toml")
+    model = autoep.ModelHints(static_shapes=True, precision="fp32")
+    plan = autoep.select(model, host=host, rules=Rules([*SHIPPED, offer]), cache_dir=_CACHE.name, precision="fast")
+    for candidate in plan._decision.candidates:
+        chain = {step.provider for step in candidate.providers}
+        assert "directml" not in chain or len(chain) == 2
+        assert not {"tensorrt", "tensorrt-rtx"} <= chain
+        for step in candidate.providers:
+            check_parses(step.provider, step.options, host.ort_version)
 
 
 @given(calls(), st.randoms())
