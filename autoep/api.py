@@ -134,7 +134,7 @@ def _select_for_all(
         known |= names
         decisions.append(decide(situation(subject, host, shared), rules, request, None)._parts()[0])
     check_shape_names(workload.shapes, known)
-    return Plan._of(join(decisions, forced=bool(request.chain)))
+    return Plan._of(join(decisions, forced=bool(request.chain), had_cache=workload.cache_dir is not None))
 
 
 def _rules(rules: Rules | StrPath | Sequence[StrPath] | None, host: Host) -> Rules:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 _LONGEST_QUOTE = 200
+_LONGEST_CHOICE = 40
 
 
 def printable(text: object) -> str:
@@ -27,9 +28,12 @@ def unknown(what: str, asked: object, choices: Iterable[str]) -> str:
     from difflib import get_close_matches
 
     names = list(choices)
-    close = get_close_matches(str(asked)[:_LONGEST_QUOTE], names, n=1)
-    guess = f" Did you mean {quoted(close[0])}?" if close else ""
-    return f"unknown {what} {quoted(asked)}.{guess} Choose from: {listing(names) or '(none)'}."
+    text = str(asked)[:_LONGEST_QUOTE]
+    close = [name for name in names if text.lower() in name.split("-") and name != text]  # npu is not a misspelt cpu
+    close = close or get_close_matches(text, names, n=1)
+    guess = f" Did you mean {' or '.join(map(quoted, close[:3]))}?" if close else ""
+    others = "" if close and len(names) > _LONGEST_CHOICE else f" Choose from: {listing(names) or '(none)'}."
+    return f"unknown {what} {quoted(asked)}.{guess}{others}"
 
 
 def slug(name: str) -> str:

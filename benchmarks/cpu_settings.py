@@ -15,7 +15,7 @@ from benchmarks.report import corpus_from_arguments, print_table, target
 
 Model = tuple[Spec, Path]
 
-ROUNDS = 7
+ROUNDS = 11
 NOISE = 1.10
 PLAIN = Setup.plain(["CPUExecutionProvider"])
 START = "import onnxruntime, sys, time; began = time.perf_counter(); {}; print(time.perf_counter() - began)"

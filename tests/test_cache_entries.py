@@ -57,9 +57,19 @@ def test_the_second_start_reads_the_saved_graph_even_from_a_copy(start, tmp_path
 
 def test_changed_weights_never_meet_an_old_entry_even_through_an_old_plan(start, model, save, tmp_path):
     plan = autoep.select(model, goal="startup", provider="cpu", cache_dir=tmp_path / "cache")
-    assert [start(), start(plan=plan), start(plan=plan)] == [(1200, False), (1200, False), (1200, True)]
+    assert [start(), start(plan=plan), start(plan=plan)] == [(1200, False), (1200, True), (1200, True)]
     save(long_chain(factor=2))
-    assert [start(), start(plan=plan), start(plan=plan)] == [(2400, False), (2400, False), (2400, True)]
+    assert [start(plan=plan), start(plan=plan), start()] == [(2400, False), (2400, True), (2400, True)]
+    assert len(list((tmp_path / "cache").glob("graph-*"))) == 2
+
+
+def test_a_builder_that_stalls_is_given_up_on(start, tmp_path, monkeypatch, caplog):
+    start()
+    (entry_in(tmp_path) / "weights.bin").unlink()
+    monkeypatch.setattr("autoep.runtime.cached._GRAPH_PATIENCE", 0.1)
+    with Entry(entry_in(tmp_path)).locked(1), ThreadPoolExecutor(1) as pool:
+        assert pool.submit(start).result() == (1200, False)
+    assert "another process holds it" in caplog.text
 
 
 DAMAGE = {
@@ -84,7 +94,7 @@ def test_a_kill_in_mid_write_leaves_neither_a_lock_nor_a_false_entry(start, tmp_
     start()
     code = """import os, sys; from autoep.cache.entry import Entry
 entry = Entry(sys.argv[1])
-with entry.locked(), entry.building(): os._exit(9)"""
+with entry.locked(1), entry.building(): os._exit(9)"""
     assert subprocess.run([sys.executable, "-c", code, entry_in(tmp_path)]).returncode == 9
     assert Entry(entry_in(tmp_path)).state() == "damaged"
     assert [start(), start()] == [(1200, False), (1200, True)]
@@ -128,7 +138,7 @@ def test_the_command_shows_and_clears_only_what_autoep_made(start, save, tmp_pat
     start()
     mine = save("keep", "cache/engines/mine.txt")
     assert [each["kind"] for each in run()["entries"]] == ["graph"]
-    with Entry(entry_in(tmp_path)).locked():
+    with Entry(entry_in(tmp_path)).locked(1):
         assert run("clear")["removed"] == []
     assert (len(run("clear")["removed"]), run()["entries"], mine.read_text()) == (1, [], "keep")
 

@@ -193,6 +193,8 @@ def test_graph_capture_is_never_turned_on(host, tmp_path):
     plan = autoep.select(cnn(), host=host, cache_dir=tmp_path, precision="fast")
     options = [pair for each in (plan, *plan.alternatives) for step in each.provider_options for pair in step.items()]
     assert {value for key, value in options if "graph" in key.lower()} <= {"0"}
+    with pytest.raises(autoep.AutoEPError, match="with If cannot be captured"):
+        autoep.select(ModelHints(control_flow=("If",)), host=host, provider=Cuda(enable_cuda_graph=True))
 
 
 def test_fused_operators_rank_cuda_above_tensorrt_and_are_named(tmp_path):

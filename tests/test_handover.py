@@ -93,3 +93,11 @@ def test_mistakes_in_a_list_of_models():
         autoep.select([])
     with pytest.raises(autoep.AutoEPError, match="Did you mean 'batch_size'"):
         autoep.select([encoder(), cnn()], shapes={"batchsize": 1})
+
+
+@pytest.mark.parametrize(
+    ("task", "host"),
+    [("text-embedding", "apple-m2"), ("text-to-speech", "windows-directml"), ("tabular", "linux-cuda")],
+)
+def test_a_model_known_only_by_its_task_is_kept_from_what_harms_the_real_ones(task, host):
+    assert autoep.select(ModelHints(task=task), host=host, accepts="names") == [CPU]

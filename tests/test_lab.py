@@ -137,6 +137,31 @@ def test_openvinos_cache_is_kept_rebuilt_and_keyed_on_the_weights(save, tmp_path
 
 
 @openvino
+def test_an_ort_file_is_not_mistaken_for_one_with_no_node_taken(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath = str(tmp_path / "model.ort")
+    onnxruntime.InferenceSession(cnn().SerializeToString(), options, providers=[CPU])
+    assert len(autoep.session(tmp_path / "model.ort", provider="openvino", strict=True).plan) == 2
+
+
+@openvino
+def test_neither_a_bad_warm_up_nor_following_a_plan_costs_the_engine(save, tmp_path):
+    path = save(cnn("1,3,h,w"))
+    plan = autoep.session(path, provider="openvino", cache_dir=tmp_path / "cache").plan
+    with pytest.raises(autoep.AutoEPError, match="first run failed"):
+        autoep.session(path, plan=plan, strict=True, warm_up={"x": np.zeros((1, 3, 1, 1), np.float32)})
+    assert len(list((tmp_path / "cache").glob("openvino-*/*.blob"))) == 1
+    assert autoep.session(path, plan=plan).plan == plan
+
+
+@openvino
+def test_a_provider_that_was_not_tried_is_not_lowered_by_the_saved_result(tmp_path):
+    autoep.tune(cnn(), exclude="openvino", budget=10, save=tmp_path / "tuned.toml")
+    assert "openvino.cpu" not in (tmp_path / "tuned.toml").read_text()
+
+
+@openvino
 def test_tune_and_doctor_reach_openvino():
     trials = {trial["label"]: trial for trial in autoep.tune(cnn(), budget=30).to_dict()["trials"]}
     assert trials["OpenVINO (CPU)"]["nodes"] == {"OpenVINOExecutionProvider": 7}

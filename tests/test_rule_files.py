@@ -1,9 +1,11 @@
 """Users' rule files: what they can say, how they combine, and how their mistakes are reported."""
 
 import pytest
+from click.testing import CliRunner
 
 import autoep
 from autoep import ModelHints
+from autoep.cli import main
 from autoep.providers import Cuda
 from tests.graphs import cnn
 
@@ -34,6 +36,7 @@ def adjust(name, body, target="cuda"):
         ('when.host.ort_version = "1.32"', True),
         ('when.model.operators = ["Conv", "MatMul"]', True),
         ('when.model.operators = "Conv"', False),
+        ('when.model.operators = "matmul"', True),
         ("when.model.fused_operators = false", True),
         ("when.model.autoregressive = false", False),
         ("when.model.autoregressive = false\nfire_on_unknown = true", True),
@@ -156,3 +159,31 @@ def test_text_from_a_rule_cannot_drive_the_terminal(plan_with):
     text = plan_with(NO_CUDA + r'reason = "\u001b[2Jgone\u202e"').explain(verbose=True)
     assert r"\x1b[2Jgone\u202e" in text
     assert text.replace("\n", "").isprintable()
+
+
+@pytest.mark.parametrize(
+    ("body", "said"),
+    [
+        ('despite = ["fit.litle-taken"]', "despite: .*Did you mean 'fit.little-taken'"),
+        ('when.config.options = "use_tf23"', "Did you mean 'use_tf32'"),
+        ('when.model.precision = "int8"', "Did you mean 'int8-dynamic' or 'int8-static'"),
+        ('prefer_device = ["fastest"]', "discrete, integrated"),
+    ],
+)
+def test_a_name_that_could_never_match_is_a_mistake(save, body, said):
+    with pytest.raises(autoep.AutoEPError, match=said):
+        autoep.load_rules(save(NO_CUDA.replace("exclude", "offer") + body, "mine.toml"))
+
+
+def test_check_warns_of_bounds_that_nothing_is_within(save):
+    bounds = ["above = 10, below = 1", "at_least = 1, below = 1", "at_least = 1, at_most = 1"]
+    files = (save(NO_CUDA + f"when.model.size_mb = {{ {each} }}", "mine.toml") for each in bounds)
+    results = [CliRunner().invoke(main, ["rules", "check", str(file)]) for file in files]
+    assert [(each.exit_code, "never fires" in each.stderr) for each in results] == [(0, True), (0, True), (0, False)]
+
+
+@pytest.mark.parametrize("key", ["ep.dml.enable_graph_capture", "mlas.enable_gemm_fastmath_arm64_bfloat16"])
+def test_a_session_entry_cannot_turn_on_capture_or_lower_the_precision(plan_with, key):
+    plan = plan_with(adjust("mine", f'session.config_entries = {{ "{key}" = "1" }}', "cpu"))
+    assert plan.to_dict()["session_options"] == {}
+    assert "mine is dropped" in plan.explain()

@@ -90,6 +90,9 @@ HINTS = [
     attrs.evolve(FREE, input_shapes={"x:0": ("n", 8)}),
     attrs.evolve(FIXED, input_shapes={"x": (0, 8)}),
     ModelHints(),
+    ModelHints(task="tabular"),
+    ModelHints(task="speech-recognition"),
+    ModelHints(task="text-embedding"),
 ]
 BRANCHES = ", ".join(
     f"{n}_branch = {n} () => (float[64,64] {n}3) {{ {n}1 = MatMul(x, w) {n}2 = Hardmax({n}1) {n}3 = MatMul({n}2, w) }}"
@@ -111,6 +114,7 @@ WORKLOADS = [
         *({"goal": goal} for goal in ("startup", "memory", "efficiency")),
         *({"precision": level} for level in ("full", "fast")),
         {"workers": 2},
+        {"accepts": "options"},
         *({"shapes": {"n": size}} for size in (2, Range(1, 2, 4))),
     )
     for cache_dir in (None, _CACHE.name)

@@ -53,7 +53,7 @@ def test_each_failed_head_is_logged_once_and_the_cpu_comes_last(caplog, capfd, t
     session = autoep.session(cnn(), host=elsewhere("linux-tensorrt"), cache_dir=tmp_path)
     assert [text.partition(" failed.")[0] for text in warnings_of(caplog)] == ["TensorRT", "CUDA"]
     assert session.plan.names == session.get_providers() == [CPU]
-    assert "CUDA failed" in session.plan.explain()
+    assert session.plan.explain().startswith("Use  CPU   (as a fallback)\n  Why         Not TensorRT. It failed.")
     assert capfd.readouterr().out == ""
 
 
@@ -115,6 +115,19 @@ def test_the_callers_options_win_and_are_handed_back_as_they_were():
     assert options.enable_mem_pattern is True
 
 
+def test_pins_that_stay_on_the_callers_options_are_owned_up_to():
+    arguments = {"host": elsewhere("snapdragon-x"), "shapes": {"n": 2}}
+    session = autoep.session(cnn("n,3,64,64"), sess_options=onnxruntime.SessionOptions(), **arguments)
+    assert (session.get_inputs()[0].shape[0], session.plan._session().free_dimension_overrides) == (2, {"n": 2})
+    assert autoep.session(cnn("n,3,64,64"), **arguments).get_inputs()[0].shape[0] == "n"
+
+
+def test_bytes_whose_weights_are_elsewhere_need_a_path(tmp_path):
+    onnx.save(cnn(), tmp_path / "model.onnx", save_as_external_data=True, location="elsewhere.bin")
+    with pytest.raises(autoep.AutoEPError, match="give the model's path"):
+        autoep.session((tmp_path / "model.onnx").read_bytes())
+
+
 def test_a_saved_plan_runs_and_a_mismatch_is_reported(caplog):
     data = json.loads(json.dumps(autoep.select(cnn(), workers=99, provider="cpu").to_dict()))
     assert (data["versions"]["onnxruntime"], data["model"]["fingerprint"]) == (
@@ -137,7 +150,7 @@ def test_warm_up_runs_the_model_and_a_failed_run_is_a_failed_open():
     assert autoep.session(encoder(), warm_up=True, provider="cpu").plan.names == [CPU]
     model = parse("(int64[1] i) => (float[1] y) { y = Gather(table, i) }", table=weight(4))
     with pytest.raises(autoep.AutoEPError, match=r"first run failed.*out of data bounds.*warm_up"):
-        autoep.session(model, warm_up={"i": np.array([9])})
+        autoep.session(model, warm_up=[{"i": np.array([1])}, {"i": np.array([9])}])
 
 
 def test_a_model_that_trips_the_optimiser_opens_on_every_version(save, caplog):
@@ -195,4 +208,4 @@ def test_doctor_survives_an_ort_that_cannot_be_imported(save, tmp_path, broken, 
     done = run_autoep("doctor", "--timeout", 3 if "sleep" in broken else 60, PYTHONPATH=str(tmp_path))
     assert (done.returncode, done.stderr) == (0, "")
     assert said in " ".join(done.stdout.split())
-    assert "pip install onnxruntime" in " ".join(done.stdout.split())
+    assert ("--timeout" if "sleep" in broken else "pip install onnxruntime") in " ".join(done.stdout.split())

@@ -3,8 +3,11 @@
 import json
 from pathlib import Path
 
+import pytest
+
 import autoep
 from autoep import ModelHints
+from tests.graphs import cnn
 
 STORED = Path(__file__).with_name("stored")
 
@@ -16,13 +19,14 @@ def holds(now, then):
     return len(now) == len(then) and all(map(holds, now, then)) if isinstance(then, list) else now == then
 
 
-def test_a_saved_plan():
-    data = json.loads((STORED / "plan-1.json").read_text())
+@pytest.mark.parametrize("path", sorted(STORED.glob("plan-*.json")), ids=lambda path: path.name)
+def test_a_saved_plan(path):
+    data = json.loads(path.read_text())
     assert holds(autoep.Plan.from_dict(data).to_dict(), data)
 
 
-def test_a_host_snapshot():
-    path = STORED / "host-1.json"
+@pytest.mark.parametrize("path", sorted(STORED.glob("host-*.json")), ids=lambda path: path.name)
+def test_a_host_snapshot(path):
     assert holds(autoep.select(ModelHints(), host=path).to_dict()["host"], json.loads(path.read_text()))
 
 
@@ -32,3 +36,8 @@ def test_a_rule_file():
 
     assert plan(task="text-embedding").names == ["CPUExecutionProvider"]
     assert plan(architecture="convolutional", size_mb=50)[0][1]["prefer_nhwc"] == "1"
+
+
+def test_a_tuning_result():
+    plan = autoep.select(cnn("n,3,64,64"), host="apple-m2", rules=STORED / "rules-1-tuned.toml")
+    assert plan.to_dict()["targets"] == ["coreml.gpu", "cpu"]

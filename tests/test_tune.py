@@ -56,7 +56,7 @@ def tuned(monkeypatch):
 
     def run(fault="pass", single=0.001, model=None, **arguments):
         monkeypatch.setattr(child, "_START", PLANTED.format(fault=fault, single=single))
-        plan = autoep.tune(model or cnn(), provider="cpu", **arguments)
+        plan = autoep.tune(model or cnn(), exclude=["openvino", "coreml"], **arguments)
         return plan, {trial["label"]: trial for trial in plan.to_dict()["trials"]}
 
     return run
@@ -195,6 +195,15 @@ def test_the_saved_rules_of_any_contender_give_exactly_its_plan(host, tmp_path):
     for contender in Field(autoep.select(model, host=host)._decision).contenders():
         save_rules(file, contender.tables)
         assert autoep.select(model, host=host, rules=file)._candidate() == contender.candidate
+
+
+def test_a_result_binds_to_a_named_provider_and_to_about_the_size_that_was_tuned(tmp_path):
+    model, file = cnn("n,3,64,64"), tmp_path / "tuned.toml"
+    tuned_for = {"host": "intel-core-ultra", "provider": "openvino-cpu", "shapes": {"n": 2}}
+    save_rules(file, Field(autoep.select(model, **tuned_for)._decision).contenders()[0].tables)
+    changes = [{}, {"shapes": {"n": 4}}, {"shapes": {"n": 64}}, {"provider": None}]
+    plans = [autoep.select(model, rules=file, **tuned_for | change) for change in changes]
+    assert ["tuned." in str(plan.to_dict()["reasons"]) for plan in plans] == [True, True, False, False]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

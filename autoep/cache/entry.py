@@ -5,8 +5,10 @@ and tells the next one to start afresh.
 """
 
 import json
+import logging
 import os
 import shutil
+import sys
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -14,10 +16,14 @@ from pathlib import Path
 from typing import Literal
 
 from autoep.cache.folders import LOCKS, files_in
+from autoep.text import printable
 
 _SEAL, _MARKER = ".autoep-seal", ".autoep-building"
 _SEAL_FORMAT = 1
-_CHUNK = 2**20
+_CHUNK = _NEARLY_FULL = 2**20
+_QUIET_WAIT = 10
+
+log = logging.getLogger("autoep")
 
 State = Literal["sound", "unsealed", "damaged"]
 
@@ -43,14 +49,26 @@ class Entry:
     def is_empty(self) -> bool:
         return not self._files()
 
+    def is_out_of_room(self) -> bool:
+        with suppress(OSError):
+            sizes = [each.st_size for each in self._files().values()]
+            return shutil.disk_usage(self.path).free < _NEARLY_FULL or _largest_file() in sizes
+        return True
+
     @contextmanager
-    def locked(self) -> Iterator[None]:
-        """Waits for any other builder. Raises `OSError` on a disk that cannot be written."""
-        from filelock import FileLock  # slow to import, and a sound entry needs no lock
+    def locked(self, patience: float) -> Iterator[None]:
+        """Waits this long for any other builder. Raises `OSError` after that, or on a disk that cannot be written."""
+        from filelock import FileLock, Timeout  # slow to import, and a sound graph needs no lock
 
         locks = self.path.parent / LOCKS
         locks.mkdir(parents=True, exist_ok=True)
-        with FileLock(locks / self.path.name):
+        lock = FileLock(locks / self.path.name)
+        try:
+            held = lock.acquire(timeout=min(patience, _QUIET_WAIT))
+        except Timeout:
+            log.warning("Waiting for another process to finish with %s.", printable(self.path))
+            held = lock.acquire(timeout=max(patience - _QUIET_WAIT, 0))
+        with held:
             self.path.mkdir(exist_ok=True)
             yield
 
@@ -70,6 +88,10 @@ class Entry:
         """For the holder of the lock. If this cannot be written, the next process builds again."""
         with suppress(OSError):
             if not self._is_untouched():
+                if self.is_out_of_room():  # a provider may leave a file cut short, and say nothing
+                    log.warning("The disk is full, so the cache in %s is not kept.", printable(self.path.parent))
+                    self.wipe()
+                    return
                 files = self._files().items()
                 listed = {name: [each.st_size, each.st_mtime_ns, self._crc(name)] for name, each in files}
                 (self.path / _SEAL).write_text(json.dumps({"format": _SEAL_FORMAT, "files": listed}))
@@ -111,3 +133,12 @@ class Entry:
             while chunk := file.read(_CHUNK):
                 crc = zlib.crc32(chunk, crc)
         return crc
+
+
+def _largest_file() -> int | None:
+    """The size that this process's files are cut at."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    return resource.getrlimit(resource.RLIMIT_FSIZE)[0]

@@ -10,7 +10,7 @@ from autoep.errors import InputError
 from autoep.text import printable
 
 DIGESTS, LOCKS = "digests", "locks"
-_ENTRY = re.compile(r"([a-z-]+)-[0-9a-f]{20}(-[0-9a-f]{12})?")
+_ENTRY = re.compile(r"([a-z-]+)-[0-9a-f]{20}")
 
 
 class Listed(NamedTuple):

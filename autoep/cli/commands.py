@@ -20,6 +20,7 @@ from autoep.environment import fill_from_environment
 from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.host.lookup import find_host
 from autoep.plan.layout import line
+from autoep.rulebook.conditions import never_true
 from autoep.rulebook.loader import load_rules
 from autoep.text import printable
 
@@ -107,8 +108,13 @@ def check_rules(file: str, as_json: bool) -> None:
     table = load_rules(file)
     own = [rule for rule in table if rule.source]
     off = sorted({rule.id for rule in load_rules()} - {rule.id for rule in table})
+    dead = [
+        f"rule {rule.id} never fires: no {fact} is within its bounds." for rule in own for fact in never_true(rule.when)
+    ]
+    for warning in dead:
+        click.echo(f"Warning: {printable(warning)}", err=True)
     if as_json:
-        show_json({"rules": [rule.to_dict() for rule in own], "switched_off": off})
+        show_json({"rules": [rule.to_dict() for rule in own], "switched_off": off, "warnings": dead})
     else:
         show(
             [

@@ -5,11 +5,10 @@ from collections.abc import Iterable
 from click import Context, Parameter
 from click.shell_completion import CompletionItem
 
-from autoep.host.lookup import described_names
+from autoep.host.lookup import THIS_HOST, described_names
 from autoep.providers.registry import target_names
 
 ALL_HOSTS = "all"
-THIS_HOST = "here"
 
 
 def models(context: Context, parameter: Parameter, typed: str) -> list[CompletionItem]:

@@ -1,5 +1,7 @@
 """`autoep doctor`."""
 
+import math
+
 import click
 
 from autoep.cli import completion, flags
@@ -32,6 +34,8 @@ def doctor(require: flags.Flags, timeout: float, as_json: bool) -> None:
     from autoep.cli.example import example_model
     from autoep.runtime.doctor import examine
 
+    if math.isnan(timeout):
+        raise click.BadParameter("expected a number of seconds.", param_hint="--timeout")
     required = [target_named(name) for name in parse_names(require) or ()]
     host, findings = examine(example_model(), required, timeout)
     unmet = [each for each in required if not any(found.works and each.covers(found.target) for found in findings)]

@@ -9,14 +9,14 @@ from autoep import api
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
 from autoep.cli.check import check_plan
-from autoep.cli.completion import ALL_HOSTS, THIS_HOST
+from autoep.cli.completion import ALL_HOSTS
 from autoep.cli.flags import Flags
 from autoep.cli.folder import folder_data, folder_report
 from autoep.cli.grid import grid_data, grid_report
 from autoep.cli.output import show, show_json
 from autoep.errors import UsageError
 from autoep.facts.host import Host
-from autoep.host.lookup import described_names, find_host
+from autoep.host.lookup import THIS_HOST, described_names, find_host
 from autoep.plan.plan import Plan
 from autoep.variants.fleet import choose_each, find_models, plan_fleet
 
@@ -88,7 +88,7 @@ def _hosts(given: Flags) -> dict[str, Host]:
     """By the name that each was given as. A snapshot's path may itself hold a comma."""
     names = [name for flag in given for name in ([flag] if os.path.isfile(flag) else parse_names([flag]) or [flag])]
     names = [each for name in names for each in (described_names() if name.lower() == ALL_HOSTS else [name])]
-    return {name: find_host(None if name.lower() == THIS_HOST else name) for name in names}
+    return {name: find_host(name) for name in names}
 
 
 def _save_page(plan: Plan, path: str | None) -> None:

@@ -52,14 +52,15 @@ def _progress_bar(budget: float) -> Iterator[Callable[[str], None]]:
             while not done.wait(_TICK):
                 bar.update(max(min(int((time.monotonic() - began) / budget * 100), 99) - bar.pos, 0))
                 bar.render_progress()
-            doing.append("done")
-            bar.update(100 - bar.pos)
+            if doing[-1] == "done":
+                bar.update(100 - bar.pos)
 
     drawing = threading.Thread(target=draw, daemon=True)
     if sys.stderr.isatty() and budget > 0:
         drawing.start()
     try:
         yield doing.append
+        doing.append("done")
     finally:
         done.set()
         if drawing.is_alive():

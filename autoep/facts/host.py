@@ -101,6 +101,8 @@ class Host:
     def from_dict(cls, snapshot: Mapping[str, Any]) -> Self:
         try:
             fields = dict(table(snapshot))
+            if "reasons" in fields or "models" in fields:
+                raise ValueError("this is the output of `autoep explain`, or of another command.")
             check_format(fields.pop("format", 1), SNAPSHOT_FORMAT)
             host: Self = structure(fields, cls)
         except ValueError as error:

@@ -10,6 +10,8 @@ from autoep.files import StrPath, read_json, read_text, shipped_rules
 from autoep.host.probe import this_host
 from autoep.text import listing, quoted, slug, unknown
 
+THIS_HOST = "here"
+
 
 @cache
 def described_names() -> tuple[str, ...]:
@@ -17,7 +19,7 @@ def described_names() -> tuple[str, ...]:
 
 
 def find_host(host: Host | StrPath | None) -> Host:
-    if host is None:
+    if host is None or (isinstance(host, str) and slug(host) == THIS_HOST):
         return this_host()
     if isinstance(host, Host):
         return host

@@ -30,6 +30,12 @@ def installed_runtime() -> Runtime:
     return _runtime_in(folder) if folder else _remains(tuple(sys.path))
 
 
+def installed_package() -> str | None:
+    """Without importing it."""
+    folder = package_folder("onnxruntime")
+    return _build_info(Path(folder)).get("package_name") if folder else None
+
+
 @cache
 def openvino_hardware() -> tuple[Hardware, ...] | None:
     """What the OpenVINO inside onnxruntime-openvino can drive; None if it does not say."""

@@ -47,6 +47,8 @@ def compare(saved: Plan, now: Plan, rules_in_force: Collection[str]) -> Differen
         del old["model fingerprint"], new["model fingerprint"]
     changes = _changes(old, new)
     versions = [change for change in _changes(before.versions(), after.versions()) if change.saved]
+    if before.host != after.host:  # the digest covers only the rules for a host's own providers
+        versions = [change for change in versions if change.what != "rules"]
     return Difference(changes, versions, list(_causes(before, after, rules_in_force)) if changes else [])
 
 

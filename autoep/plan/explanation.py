@@ -8,7 +8,18 @@ import attrs
 
 from autoep.facts.fit import Fit
 from autoep.plan.layout import Line, line, row
-from autoep.plan.record import CPU_BASELINE, NOT_OFFERED, REQUESTED, RULE_DROPPED, TUNED, Candidate, Decision, Reason
+from autoep.plan.record import (
+    CPU_BASELINE,
+    FAILED,
+    NOT_OFFERED,
+    REQUESTED,
+    RULE_DROPPED,
+    TUNED,
+    UNAVAILABLE,
+    Candidate,
+    Decision,
+    Reason,
+)
 from autoep.plan.summary import fit_summary, host_rows, inputs_summary, model_summary
 from autoep.plan.trials import trial_lines
 from autoep.providers.options import set_fields
@@ -57,6 +68,8 @@ def _reason_row(label: str, reason: Reason, column: int = 14) -> list[Line]:
 
 
 def main_reason(decision: Decision, chosen: Candidate) -> Reason | None:
+    if failed := [reason for reason in decision.reasons if reason.rule == FAILED]:
+        return failed[0]
     offers = [
         reason
         for target in chosen.targets[:1]
@@ -70,17 +83,24 @@ def main_reason(decision: Decision, chosen: Candidate) -> Reason | None:
     runner_up = [reason for each in decision.candidates[1:2] for reason in reasons_about(decision, each.targets[0])]
     sunk = sorted((reason for reason in runner_up if reason.score < 0), key=lambda reason: reason.score)
     kept_out = [reason for reason in decision.reasons if reason.effect == "exclude" and reason.rule != NOT_OFFERED]
-    return next(iter([*sunk, *kept_out]), why)
+    return next(iter([*sunk, *sorted(kept_out, key=lambda reason: reason.rule == UNAVAILABLE)]), why)
+
+
+def provenance(decision: Decision, chosen: Candidate) -> str:
+    why = main_reason(decision, chosen)
+    if why and why.rule in (FAILED, REQUESTED):
+        return "as you asked" if why.rule == REQUESTED else "as a fallback"
+    return "measured" if any(rule.startswith(TUNED) for rule in chosen.rules) else "from rules, not measured here"
 
 
 def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[Line]:
     asked = why is not None and why.rule == REQUESTED
+    source = provenance(decision, chosen)
     tuned = [each for each in decision.reasons if each.rule.startswith(TUNED) and each.rule in chosen.rules]
-    source = "as you asked" if asked else "measured" if tuned else "from rules, not measured here"
-    why = tuned[0] if tuned and not asked else why
+    why = tuned[0] if tuned and (asked or source == "measured") else why
     lines = [line(("strong", "Use  "), ("verdict", chain_text(chosen)), ("faint", f"   ({source})"))]
-    if why and not asked:
-        against = f"Not {label_of(why.target)}. " if why.effect != "offer" and not tuned else ""
+    if why and why.rule != REQUESTED:
+        against = f"Not {label_of(why.target)}. " if why.effect != "offer" and why not in tuned else ""
         lines += _reason_row("  Why", attrs.evolve(why, reason=against + why.reason))
     for reason in dict.fromkeys(reason for target in chosen.targets for reason in reasons_about(decision, target)):
         if (
@@ -124,7 +144,7 @@ def _not_used(decision: Decision, chosen: Candidate, others: list[Candidate], wh
     column = max([14, *(len(label) + 4 for label in labels)])
     rows = []
     for index, (label, reason) in enumerate(entries):
-        shown = attrs.evolve(reason, reason="As above.") if reason == why else reason
+        shown = attrs.evolve(reason, reason="See Why.") if reason == why else reason
         rows.append(_reason_row("" if label in labels[:index] else f"  {label}", shown, column))
         fit = _best_fit(decision, reason.target)
         if fit and fit.cuts and label not in labels[index + 1 :] and reason.target not in chosen.targets:
@@ -140,7 +160,8 @@ def _best_fit(decision: Decision, target: str) -> Fit | None:
 def _runners_up(decision: Decision, chosen: Candidate, others: list[Candidate]) -> Iterator[tuple[str, Reason]]:
     for candidate in others:
         head = candidate.targets[0]
-        label = label_of(head) + (" alone" if head in chosen.targets[1:] else "")
+        apart = " alone" if len(candidate.targets) <= 2 else " first"
+        label = label_of(head) + (", by the rules" if head == chosen.targets[0] else apart * (head in chosen.targets))
         behind = "".join(f", with {label_of(target)} behind it" for target in candidate.targets[1:-1])
         place = f"An alternative{behind}: it scores {candidate.score}, against {chosen.score}."
         yield label, Reason(NOT_OFFERED, head, "adjust", place)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from autoep.plan import strip
-from autoep.plan.explanation import chain_text, main_reason, reasons_about
+from autoep.plan.explanation import chain_text, main_reason, provenance, reasons_about
 from autoep.plan.plan import Plan
 from autoep.plan.record import Candidate, Reason
 from autoep.plan.summary import fit_summary, host_rows, inputs_summary, model_summary
@@ -47,6 +47,7 @@ class _Page:
         style = Path(__file__).with_suffix(".css").read_text(encoding="utf-8")
         yield f"<title>autoep: {name}</title><style>{style}</style></head><body>"
         yield f'<p class="faint">autoep explain {name}</p><h1>Use {self._text(chain_text(self._chosen))}</h1>'
+        yield f'<p class="faint">({provenance(self._decision, self._chosen)})</p>'
         yield _definitions(self._verdict())
         yield '<h2>Scores</h2><p class="faint">The highest offer, plus every adjustment. The CPU wins ties.</p>'
         yield from map(self._scores, self._candidates)

@@ -24,6 +24,7 @@ EXCLUDED = "autoep.excluded"
 UNAVAILABLE = "autoep.unavailable"
 NOT_ALLOWED = "autoep.not-allowed"
 NOT_OFFERED = "autoep.not-offered"
+FAILED = "autoep.failed"
 RULE_DROPPED = "autoep.rule-dropped"
 
 TUNED = "tuned."  # starts the id of each rule that `tune` writes
@@ -74,7 +75,7 @@ class Candidate:
         return settings.to_ort(base)
 
 
-Verdict = Literal["won", "tied", "slower", "wrong", "failed", "crashed", "timed out", "not tried"]
+Verdict = Literal["won", "better", "tied", "slower", "wrong", "failed", "crashed", "timed out", "not tried"]
 
 
 @attrs.frozen

@@ -1,6 +1,7 @@
 """A decision as JSON data, and back."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any
 
 import attrs
@@ -13,9 +14,21 @@ from autoep.facts.shapes import Range
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
 from autoep.plan.record import Candidate, Decision, Reason, Trial
-from autoep.structuring import check_format, structure, table, unstructure
+from autoep.structuring import check_format, gather, structure, table, unstructure
 
 PLAN_FORMAT = 1
+
+_SECTIONS = {
+    "alternatives": tuple[Candidate, ...],
+    "model": ModelHints,
+    "model_name": str | None,
+    "reasons": tuple[Reason, ...],
+    "undecided": Mapping[str, tuple[str, ...]],
+    "tips": tuple[str, ...],
+    "placement": Mapping[str, Fit],
+    "versions": Mapping[str, str | None],
+    "trials": tuple[Trial, ...],
+}
 
 
 def write_decision(decision: Decision, chosen: Candidate, others: list[Candidate]) -> dict[str, Any]:
@@ -46,21 +59,20 @@ def read_decision(data: Mapping[str, Any]) -> Decision:
     """The saved plan comes first among the candidates."""
     try:
         check_format(table(data)["format"], PLAN_FORMAT)
+        if "reasons" not in data:
+            raise ValueError("this is some other JSON, such as a host snapshot, or the answer for a folder or a grid.")
         chosen = structure({name: data[name] for name in attrs.fields_dict(Candidate) if name in data}, Candidate)
-        tips = structure(data["tips"], tuple[str, ...])
-        placement = structure(data.get("placement", {}), Mapping[str, Fit])
-        versions = structure(data.get("versions", {}), Mapping[str, str | None])
+        whole = {"placement": {}, "versions": {}, "trials": [], **data}  # the earliest plans lack these
+        read = gather((key, partial(structure, whole[key], kind)) for key, kind in _SECTIONS.items())
+        read |= gather((("host", partial(Host.from_dict, data["host"])),))
+        read |= gather((("workload", partial(_read_workload, table(data["workload"]))),))
         return Decision(
-            candidates=(chosen, *structure(data["alternatives"], tuple[Candidate, ...])),
-            model=Subject(structure(data["model"], ModelHints), name=structure(data["model_name"], str | None)),
-            host=Host.from_dict(data["host"]),
-            workload=_read_workload(table(data["workload"])),
-            reasons=structure(data["reasons"], tuple[Reason, ...]),
-            undecided=structure(data["undecided"], Mapping[str, tuple[str, ...]]),
-            tips=lambda: tips,
-            placement=lambda: placement,
-            versions=lambda: versions,
-            trials=structure(data.get("trials", []), tuple[Trial, ...]),
+            candidates=(chosen, *read["alternatives"]),
+            model=Subject(read["model"], name=read["model_name"]),
+            tips=lambda: read["tips"],
+            placement=lambda: read["placement"],
+            versions=lambda: read["versions"],
+            **{key: read[key] for key in ("host", "workload", "reasons", "undecided", "trials")},
         )
     except (KeyError, ValueError) as error:
         cause = f"the key {error} is missing." if isinstance(error, KeyError) else error

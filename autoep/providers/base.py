@@ -61,6 +61,7 @@ class Provider:
     never_beside: ClassVar[tuple[str, ...]] = ()  # the providers that ORT refuses in one chain with it
     operators: ClassVar[str | None] = None  # the list in rules/operators, if not the one with its own name
     prints: ClassVar[bool] = False  # its native library writes to stdout
+    opens_alone: ClassVar[bool] = False  # it crashes if two threads open sessions at once
 
     def __init_subclass__(cls) -> None:
         cls.ort_name = KINDS[cls.kind].ort

@@ -98,7 +98,7 @@ class OpenVino(Provider):
         if family == "NPU" or "npu" in self._hardware():
             return [Lowering("Intel's NPU computes in fp16", "native", ())]
         if re.search(r'"(b?f16|dynamic|undefined)"', self.load_config or ""):
-            return [Lowering("load_config lets OpenVINO compute below fp32", "fast", ("load_config",))]
+            return [Lowering("OpenVINO is told in load_config to compute below fp32", "fast", ("load_config",))]
         if self.precision in ("FP32", "ACCURACY") or (family == "CPU" and self.precision is None):
             return []
         return [Lowering("OpenVINO computes in fp16 or bf16", "fast", ("precision",))]

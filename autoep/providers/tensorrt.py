@@ -8,7 +8,7 @@ from autoep.facts.host import Device
 from autoep.facts.shapes import Sizes
 from autoep.providers.base import HALF_PRECISIONS, Lowering, Objection, Provider
 from autoep.providers.cuda import uses_tf32
-from autoep.providers.options import count, device_number, folder, option
+from autoep.providers.options import count, device_number, folder, option, path
 from autoep.providers.profiles import profile, profile_conflicts, profiles_for
 
 
@@ -25,6 +25,8 @@ class TensorRt(Provider):
     device_id: int | None = device_number()
     trt_fp16_enable: bool | None = option()
     trt_bf16_enable: bool | None = option(since="1.23")
+    trt_int8_enable: bool | None = option(caller_only="it needs a quantised model or a calibration table")
+    trt_int8_calibration_table_name: str | None = path()
     trt_layer_norm_fp32_fallback: bool | None = option()
     trt_max_workspace_size: int | None = count(0, 2**63 - 1)
     trt_builder_optimization_level: int | None = count(0, 5)
@@ -48,6 +50,8 @@ class TensorRt(Provider):
             found.append(Lowering("TensorRT computes in fp16", "fast", ("trt_fp16_enable",)))
         if self.trt_bf16_enable and precision != "bf16":
             found.append(Lowering("TensorRT computes in bf16", "fast", ("trt_bf16_enable",)))
+        if self.trt_int8_enable and precision != "qdq":
+            found.append(Lowering("TensorRT computes in int8", "fast", ("trt_int8_enable",)))
         return found
 
     def _with_sizes(self, sizes: Sizes) -> Self:

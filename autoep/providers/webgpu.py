@@ -17,6 +17,7 @@ class WebGpu(Provider):
     kind = "webgpu"
     label = "WebGPU"
     install = "It needs a GPU: pip install onnxruntime-ep-webgpu"
+    opens_alone = True
 
     preferred_layout: Literal["NCHW", "NHWC"] | None = option(key="preferredLayout")
     power_preference: Literal["high-performance", "low-power"] | None = option(

@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import permutations
 from typing import Any, NamedTuple
 
 from autoep.facts.versions import version_key
@@ -29,7 +30,7 @@ class Condition(NamedTuple):
         if self.test == "any":
             return bool(bool(value) == self.operand)
         if self.test == "has":
-            return any(name in value for name in self.operand)
+            return not {name.lower() for name in self.operand}.isdisjoint(map(str.lower, value))
         key: Callable[[Any], Any] = version_key if fact.kind == "version" else lambda same: same
         if self.test == "is":
             return key(value) in map(key, self.operand)
@@ -58,6 +59,19 @@ def all_hold(conditions: Iterable[Condition], now: Situation) -> bool | None:
             return False
         answer = answer and holds
     return answer
+
+
+def never_true(conditions: Iterable[Condition]) -> list[str]:
+    """The facts whose lower bound is above their upper one."""
+    found = []
+    for low, high in permutations(conditions, 2):
+        if low.fact == high.fact and low.test in ("above", "at_least") and high.test in ("below", "at_most"):
+            ends = [
+                version_key(each.operand) if isinstance(each.operand, str) else each.operand for each in (low, high)
+            ]
+            closed = (low.test, high.test) == ("at_least", "at_most")
+            found += [low.fact] * (ends[0] > ends[1] or (ends[0] == ends[1] and not closed))
+    return found
 
 
 def read_conditions(data: object) -> tuple[Condition, ...]:

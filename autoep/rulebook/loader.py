@@ -79,6 +79,11 @@ def _read_file(path: StrPath, earlier: Mapping[str, Rule | None], source: str | 
             rules[name] = _read_entry(table, earlier, source)
         except Mistakes as error:
             mistakes += [f"rule {printable(name)}: {line}" for line in error.lines()]
+    known = {**earlier, **rules}
+    for rule in filter(None, rules.values()):
+        # What tune saved must open even if a later table has dropped one of these.
+        absent = [name for name in rule.despite if name not in known and rule.basis != "measured"]
+        mistakes += [f"rule {printable(rule.id)}: despite: {unknown('rule', name, known)}" for name in absent]
     if mistakes:
         count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
         raise InputError("\n  ".join([f"{shown} has {count}:", *mistakes]))

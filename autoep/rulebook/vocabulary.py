@@ -3,15 +3,20 @@
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple
 
+import attrs
+
 from autoep.facts.fit import Fit
 from autoep.facts.host import ARCH_SPELLINGS, Arch, CpuFeature, Device, DeviceKind, Host, System
 from autoep.facts.model import Architecture, AxisRole, Precision
 from autoep.facts.shapes import Sizes, is_static, resolve_sizes
 from autoep.facts.subject import Subject
 from autoep.facts.tasks import Modality, task_name
-from autoep.facts.workload import Goal, PrecisionLevel, Workload
+from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
+from autoep.providers.names import KINDS
 from autoep.providers.profiles import fits_a_profile
+from autoep.providers.registry import config_class, target_named
 from autoep.structuring import structure
+from autoep.text import unknown
 
 
 class Situation(NamedTuple):
@@ -21,6 +26,7 @@ class Situation(NamedTuple):
     host: Host
     workload: Workload
     sizes: Sizes
+    requested: frozenset[str] = frozenset()  # the providers that the caller named
     # These belong to one target, and are filled in for the rules that read them.
     options: frozenset[str] = frozenset()
     device: Device | None = None
@@ -96,6 +102,16 @@ def _empty_inputs(now: Situation) -> bool | None:
     return None if shapes is None else any(0 in (shape or ()) for shape in shapes.values())
 
 
+def _option_name(name: object) -> object:
+    """Stops at the first config that has it, since each costs an import."""
+    known: list[str] = []
+    for kind in KINDS:
+        known += attrs.fields_dict(config_class(kind))
+        if name in known:
+            return name
+    raise ValueError(unknown("option", name, dict.fromkeys(known)))
+
+
 def _lower_case(name: object) -> object:
     return structure(name, str).lower()
 
@@ -116,7 +132,7 @@ FACTS: dict[str, Fact] = {
     "host.ort_version": Fact("version", lambda now: now.host.ort_version),
     "host.devices": Fact("names", lambda now: {device.kind for device in now.host.devices}, _one_of(DeviceKind)),
     "host.device_names": Fact("names", lambda now: {device.name for device in now.host.devices}),
-    "config.options": Fact("names", lambda now: now.options),
+    "config.options": Fact("names", lambda now: now.options, _option_name),
     "device.count": Fact("number", lambda now: now.device_count),
     "device.kind": Fact("name", _device_kind, _one_of(Literal["discrete", "integrated", "npu", "emulator"])),
     "device.vendor": Fact("name", _device("vendor"), _lower_case),
@@ -127,6 +143,8 @@ FACTS: dict[str, Fact] = {
     "device.memory_share": Fact("number", _memory_share),
     "workload.goal": Fact("name", lambda now: now.workload.goal, _one_of(Goal)),
     "workload.precision": Fact("name", lambda now: now.workload.precision, _one_of(PrecisionLevel)),
+    "workload.accepts": Fact("name", lambda now: now.workload.accepts, _one_of(Accepts)),
+    "workload.provider": Fact("names", lambda now: now.requested, lambda name: target_named(name).kind),
     "workload.workers": Fact("number", lambda now: now.workload.workers),
     "workload.cache": Fact("flag", lambda now: now.workload.cache_dir is not None),
     "workload.bounded_shapes": Fact("flag", lambda now: now.sizes.bounded),

@@ -1,23 +1,26 @@
 """Opening a candidate through its cache entries. A cache may cost time, and never a session."""
 
 import os
-import shutil
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
 
 import attrs
 
+from autoep.cache.digests import weights_digest
 from autoep.cache.entry import Entry
 from autoep.errors import SessionError
+from autoep.facts.host import Host
 from autoep.frozen import FrozenDict
+from autoep.model.source import ModelSource
 from autoep.plan.record import Candidate
 from autoep.providers.registry import config_class
 from autoep.runtime.opening import Job, Opened, log, open_candidate
+from autoep.selection.caching import cache_key
 from autoep.text import printable
 
 _GRAPH = "model.onnx"
-_NEARLY_FULL = 64 * 2**20
+_GRAPH_PATIENCE, _ENGINE_PATIENCE = 30, 3600  # seconds to wait for another builder
 
 
 def open_cached(job: Job, candidate: Candidate) -> Opened:
@@ -29,7 +32,7 @@ def open_cached(job: Job, candidate: Candidate) -> Opened:
     try:
         return _with_engines(entries, partial(open_candidate, job, candidate))
     except (OSError, SessionError) as error:
-        if isinstance(error, SessionError) and not _is_nearly_full(entries[0]):
+        if isinstance(error, SessionError) and not entries[0].is_out_of_room():
             raise
         _warn_unwritable(entries[0], error)
     return open_candidate(job, without_caches(candidate))
@@ -45,9 +48,14 @@ def without_caches(candidate: Candidate) -> Candidate:
     return attrs.evolve(candidate, providers=tuple(steps), caches=(), saved_graph=None)
 
 
-def with_own_caches(candidate: Candidate, suffix: str) -> Candidate:
-    """Folders of its own, for a plan whose folders may have been keyed on other weights or another machine."""
-    moved = {folder: f"{folder}-{suffix}" for folder in (*candidate.caches, candidate.saved_graph) if folder}
+def rekeyed(candidate: Candidate, source: ModelSource, host: Host) -> Candidate:
+    """A fingerprint ignores the weights, so a plan's folders may hold the engine of a model since retrained."""
+    folders, bare = [each for each in (*candidate.caches, candidate.saved_graph) if each], without_caches(candidate)
+    digest = weights_digest(source, os.path.dirname(folders[0])) if folders else None
+    if digest is None:
+        return bare
+    key = cache_key(digest(), [(step.provider, step.options) for step in bare.providers], bare.session_options, host)
+    moved = {folder: f"{folder.rpartition('-')[0]}-{key}" for folder in folders}
     steps = [
         attrs.evolve(step, options=FrozenDict({key: moved.get(value, value) for key, value in step.options.items()}))
         for step in candidate.providers
@@ -71,7 +79,7 @@ def _with_saved_graph(job: Job, candidate: Candidate, entry: Entry) -> Opened:
     if opened := read():
         return opened
     try:
-        with entry.locked():
+        with entry.locked(_GRAPH_PATIENCE):
             if opened := read():  # another process built it while this one waited
                 return opened
             entry.wipe()
@@ -87,7 +95,9 @@ def _with_engines(entries: list[Entry], attempt: Callable[[], Opened]) -> Opened
     with ExitStack() as locks:
         try:
             for entry in entries:
-                locks.enter_context(entry.locked())
+                locks.enter_context(entry.locked(_ENGINE_PATIENCE))
+        except TimeoutError:
+            raise
         except OSError:
             if all(entry.state() == "sound" for entry in entries):  # on a read-only disk
                 return attempt()
@@ -111,13 +121,6 @@ def _build(entries: list[Entry], attempt: Callable[[], Opened]) -> Opened:
         return attempt()
 
 
-def _is_nearly_full(entry: Entry) -> bool:
-    try:
-        return shutil.disk_usage(entry.path).free < _NEARLY_FULL
-    except OSError:
-        return True
-
-
 def _warn_unwritable(entry: Entry, error: Exception) -> None:
-    cause = f"{error.strerror}." if isinstance(error, OSError) else error
+    cause = f"{error.strerror or 'another process holds it'}." if isinstance(error, OSError) else error
     log.warning("The cache in %s cannot be written, so it is not used: %s", printable(entry.path.parent), cause)

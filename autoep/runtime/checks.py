@@ -19,8 +19,8 @@ _SAME = {"true": "1", "false": "0"}
 def verify(session: "InferenceSession", plan: Plan) -> list[str]:
     """Check a session that another library opened against the plan it was given, and return its providers.
 
-    Raises an `AutoEPError` that lists every difference: a provider that was dropped, moved or took no node, an option
-    with another value, or pins that were lost. Nodes can be counted only from ONNX Runtime 1.24 on, and only if the
+    Raises an `AutoEPError` that lists every difference: a provider that was dropped, moved or took no node, a provider
+    option with another value, or lost pins. Nodes can be counted only from ONNX Runtime 1.24 on, and only if the
     session was opened with `plan.session_options()`.
     """
     if not hasattr(session, "get_providers"):
@@ -38,7 +38,7 @@ def verify(session: "InferenceSession", plan: Plan) -> list[str]:
 
 
 def node_counts(session: Any) -> Counter[str] | None:
-    """By provider. None before ONNX Runtime 1.24, or if the session was not asked to record them."""
+    """By provider. None before ONNX Runtime 1.24, for a .ort file, or if the session was not asked to record."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
         return None
     try:
@@ -49,7 +49,7 @@ def node_counts(session: Any) -> Counter[str] | None:
     counts = Counter[str]()
     for part in session.get_provider_graph_assignment_info():
         counts[part.ep_name] += len(part.get_nodes())
-    return counts
+    return counts or None
 
 
 def shortfall(session: Any, names: Sequence[str]) -> str | None:

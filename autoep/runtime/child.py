@@ -12,7 +12,7 @@ import sys
 import tempfile
 import threading
 from contextlib import suppress
-from typing import Any, Self
+from typing import IO, Any, Self
 
 from autoep.errors import SessionError
 from autoep.text import printable
@@ -30,11 +30,18 @@ class TimedOut(ChildDied):
     pass
 
 
+def _scratch_file() -> IO[bytes]:
+    try:
+        return tempfile.TemporaryFile()
+    except OSError:  # a crash is then reported without its last words
+        return open(os.devnull, "w+b")
+
+
 class Child:
     """Calls the methods of a `Worker` in its own process."""
 
     def __init__(self) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed with the process)
+        self._log = _scratch_file()
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, str(os.getpid()), *sys.path],

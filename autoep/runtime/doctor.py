@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from autoep import api
 from autoep.errors import AutoEPError, SessionError
 from autoep.facts.host import Host
+from autoep.host.runtime import installed_package
 from autoep.plan.record import Candidate
 from autoep.providers.registry import CPU, Target
 from autoep.rulebook.loader import load_rules
@@ -14,6 +15,7 @@ from autoep.samples import compare, make_calls, tolerance_for
 from autoep.selection.availability import installed_kinds, is_emulated, missing_providers, obstacle, package_to_install
 
 _REINSTALL = "Uninstall every onnxruntime package, then run `pip install {}`."
+_LONGER = "Give it longer with --timeout."
 
 
 class Finding(NamedTuple):
@@ -28,9 +30,15 @@ def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Hos
     try:
         with Child() as child:
             host: Host = child.call("probe", limit=limit)
+    except TimedOut as error:
+        return None, [Finding(CPU, False, f"Importing ONNX Runtime hangs or is slow. {error} {_LONGER}")]
     except SessionError as error:
         return None, [
-            Finding(CPU, False, f"ONNX Runtime cannot be imported. {error} {_REINSTALL.format('onnxruntime')}")
+            Finding(
+                CPU,
+                False,
+                f"ONNX Runtime cannot be imported. {error} {_REINSTALL.format(installed_package() or 'onnxruntime')}",
+            )
         ]
     if not host.providers:
         absent = f"ONNX Runtime is not installed. Run `pip install {package_to_install(host)}`."
@@ -73,7 +81,7 @@ def _candidate(model: bytes, target: Target, host: Host) -> Candidate:
 
 def _fix(target: Target, host: Host, error: AutoEPError) -> str:
     if isinstance(error, TimedOut):
-        return "Give it longer with --timeout."
+        return _LONGER
     if target == CPU:
         return _REINSTALL.format(host.ort_package)
     plugin = next((each.plugin for each in host.providers if each.name == target.config.ort_name), None)

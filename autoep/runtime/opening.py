@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any, NamedTuple
 
@@ -25,7 +26,8 @@ log = logging.getLogger("autoep")
 _FALLBACK_SWITCH = "1.23"
 _LEVELS = ("all", "extended", "basic", "disabled")
 _OPTIMISER = re.compile(r"Fusion|Transformer|[Oo]ptimizer|graph_utils|InsertedPrecisionFreeCast")
-_PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR")
+_PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR|[Ee]xternal|file size")
+_TURNS = threading.Lock()
 
 
 class Job(NamedTuple):
@@ -34,7 +36,6 @@ class Job(NamedTuple):
     model: str | bytes
     host: Host
     base: Any = None  # the caller's SessionOptions
-    first_run: Callable[[Any], object] | None = None
 
 
 class Opened(NamedTuple):
@@ -56,13 +57,16 @@ def open_candidate(job: Job, candidate: Candidate, save_to: str | None = None) -
         session, candidate = _at_a_lower_level(job, candidate, _LEVELS[_LEVELS.index(level) + 1 :], error)
     if problem := shortfall(session, [_local_name(step, job.host) for step in candidate.providers]):
         raise SessionError(problem)
-    if job.first_run:
-        try:
-            with _quiet(candidate):
-                job.first_run(session)
-        except Exception as error:
-            raise SessionError(f"Its first run failed: {cause_of(error)}") from error
     return Opened(session, candidate)
+
+
+def warm(opened: Opened, feeds: Sequence[dict[str, Any]]) -> None:
+    try:
+        with _quiet(opened.candidate):
+            for feed in feeds:
+                opened.session.run(None, feed)
+    except Exception as error:
+        raise SessionError(f"Its first run failed: {cause_of(error)}") from error
 
 
 def _at_a_lower_level(job: Job, candidate: Candidate, levels: tuple[str, ...], error: Exception) -> Opened:
@@ -84,7 +88,7 @@ def _create(job: Job, candidate: Candidate, save_to: str | None, *, force_level:
     head = steps[0].provider
     if head in KINDS and (problem := obstacle(Target(head), job.host)):
         raise SessionError(problem)
-    with _options(ort, job.base, candidate, force_level) as options, _quiet(candidate):
+    with _options(ort, job.base, candidate, force_level) as options, _quiet(candidate), _in_turn(steps):
         if save_to:
             _save_graph(options, save_to)
         providers = [(_local_name(step, job.host), dict(step.options)) for step in steps]
@@ -114,6 +118,11 @@ def _quiet(candidate: Candidate) -> Any:
     kinds = [step.provider for step in candidate.providers[:-1] if step.provider in KINDS]
     old = kinds and is_older(import_ort().__version__, _FALLBACK_SWITCH)
     return stdout_to_stderr() if old or any(config_class(kind).prints for kind in kinds) else nullcontext()
+
+
+def _in_turn(steps: tuple[Step, ...]) -> Any:
+    racy = any(config_class(step.provider).opens_alone for step in steps[:-1] if step.provider in KINDS)
+    return _TURNS if racy else nullcontext()
 
 
 def _save_graph(options: Any, path: str) -> None:

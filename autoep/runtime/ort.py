@@ -12,7 +12,10 @@ from autoep.errors import SessionError
 from autoep.text import printable
 
 _LONGEST_CAUSE = 400
-_NOISE = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception during initialization: |\S+\.(?:cc|cpp|h):\d+:? ")
+_NOISE = re.compile(
+    r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception (?:during initialization:|from) |"
+    r"(?:failed at )?\S+\.(?:cc|cpp|h):\d+:? "
+)
 _SIGNATURE = re.compile(r"(?:\w+ )?onnxruntime::[^(\s]*\([^()]*\)(?: const)? ")
 _STDOUT = threading.RLock()
 
@@ -31,7 +34,10 @@ def import_ort() -> Any:
 
 def cause_of(error: BaseException) -> str:
     """One line, without C++ paths and signatures. The end of a long message is where ORT says what went wrong."""
-    text = _SIGNATURE.sub("", _NOISE.sub("", " ".join(str(error).split())[-4 * _LONGEST_CAUSE :]))
+    text = " ".join(str(error).split())[-4 * _LONGEST_CAUSE :]
+    if "std::" in text and (tail := text.rpartition("std::")[2].partition("] ")[2]):  # a template's arguments
+        text = tail
+    text = _SIGNATURE.sub("", _NOISE.sub("", text))
     text = printable(text if len(text) <= _LONGEST_CAUSE else "..." + text[-_LONGEST_CAUSE:].partition(" ")[2])
     return (text.rstrip(". ") or type(error).__name__) + "."
 

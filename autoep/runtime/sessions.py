@@ -1,14 +1,12 @@
 """`autoep.session`: the first candidate that really works."""
 
-import hashlib
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from autoep import api
-from autoep.cache.digests import weights_digest
 from autoep.cache.folders import make_folder, user_folder
 from autoep.environment import fill_from_environment
 from autoep.errors import InputError, SessionError, UnknownOptionError, UsageError
@@ -18,11 +16,11 @@ from autoep.host.probe import this_host
 from autoep.model.analysis import Analysis
 from autoep.model.source import ModelArgument, open_model
 from autoep.plan.plan import Plan
-from autoep.plan.record import EXCLUDED, REQUESTED, Candidate, Decision
-from autoep.providers.names import CPU_NAME, KINDS
+from autoep.plan.record import EXCLUDED, FAILED, REQUESTED, Candidate, Decision, Reason
+from autoep.providers.names import CPU_NAME
 from autoep.providers.registry import find_target, label_of
-from autoep.runtime.cached import open_cached, with_own_caches, without_caches
-from autoep.runtime.opening import Job, log
+from autoep.runtime.cached import open_cached, rekeyed, without_caches
+from autoep.runtime.opening import Job, log, warm
 from autoep.runtime.ort import import_ort
 from autoep.selection.availability import unusable_accelerators
 from autoep.text import listing, printable, quoted, unknown
@@ -31,6 +29,8 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
     from autoep.samples.given import GivenArgument
+
+Feed = dict[str, Any]
 
 
 def session(
@@ -52,12 +52,15 @@ def session(
         plan: A plan to follow in place of selecting one. If it was made for another model or ORT, that is logged.
         strict: Raise instead of falling back or logging a mismatch, and when an accelerator is present but unusable.
         sess_options: Your own options, which the plan fills in where they have ORT's defaults.
-        warm_up: Run once before returning, on made inputs (`True`) or on yours. A failed run counts as a failed open.
+        warm_up: Run before returning, on made inputs (`True`) or on yours. A failed run counts as a failed open.
         select_arguments: As for `select`. `cache_dir` defaults to the user's cache folder; `False` turns that off.
     """
     source = runnable(model)
     if plan is None:
-        plan, foreign = api.select(model, **with_cache_default(select_arguments)), "host" in select_arguments
+        plan, foreign = (
+            api.select(model, **with_cache_default(select_arguments)),
+            select_arguments.get("host") is not None,
+        )
     elif select_arguments:
         raise UsageError(
             f"plan is already decided, so {listing(select_arguments)} cannot apply. Give one or the other."
@@ -80,9 +83,12 @@ def session(
     if strict:
         _check_accelerators(decision, host)
     if all(each.providers[0].name != CPU_NAME for each in (chosen, *others)):  # the caller has edited the list
-        others.append(decision.candidates[plan._rank])
-    job = Job(source, host, sess_options, _first_run(model, decision, warm_up))
-    return _walk(job, decision, [chosen, *others], _rekeyed(model, host) if foreign else lambda same: same, strict)
+        others.append(next(each for each in decision.candidates if len(each.providers) == 1))
+    candidates = [chosen, *others]
+    if foreign and any(each.caches or each.saved_graph for each in candidates):
+        loaded = open_model(model)
+        candidates = [rekeyed(each, loaded, host) for each in candidates]
+    return _walk(Job(source, host, sess_options), decision, candidates, _feeds(model, decision, warm_up), strict)
 
 
 def runnable(model: ModelArgument) -> str | bytes:
@@ -120,26 +126,49 @@ def with_cache_default(select_arguments: dict[str, Any]) -> dict[str, Any]:
     return select_arguments | {"cache_dir": folder} if folder == user_folder() else select_arguments
 
 
-def _walk(
-    job: Job, decision: Decision, candidates: list[Candidate], prepare: Callable[[Candidate], Candidate], strict: bool
-) -> Any:
-    failures: list[str] = []
-    for rank, candidate in enumerate(candidates):
-        label, last = label_of(candidate.targets[0]), candidate.providers[0].name == CPU_NAME
+def _walk(job: Job, decision: Decision, candidates: list[Candidate], feeds: list[Feed], strict: bool) -> Any:
+    failures: list[Reason] = []
+    while True:
+        candidate = candidates.pop(0)
         try:
-            opened, won = open_cached(job, prepare(candidate))
+            opened = open_cached(job, candidate)
+            warm(opened, feeds)
+            break
         except SessionError as error:
-            failures.append(f"{label} failed. {error}")
-            if last or strict or rank == len(candidates) - 1:
-                fix = "Check the model" + (", and the inputs for warm_up." if job.first_run else ".")
-                fix = fix if last else "Run `autoep doctor`, or drop strict to fall back."
-                raise SessionError(f"cannot open the model. {' '.join(failures)} {fix}") from error.__cause__
-            log.warning("%s Trying %s.", failures[-1], label_of(candidates[rank + 1].targets[0]))
-        else:
-            candidates[rank] = attrs.evolve(won, notes=(*failures, *won.notes))
-            opened.plan = Plan._of(decision._replace(candidates=tuple(candidates)), rank)
-            return opened
-    raise AssertionError("a decision has at least one candidate")
+            failures.append(Reason(FAILED, candidate.targets[0], "exclude", f"It failed. {error}"))
+            on_cpu = candidate.providers[0].name == CPU_NAME
+            if on_cpu or strict:
+                fix = _fix(job, feeds) if on_cpu else "Run `autoep doctor`, or drop strict to fall back."
+                causes = " ".join(map(_failure_text, failures))
+                raise SessionError(f"cannot open the model. {causes} {fix}") from error.__cause__
+            log.warning("%s Trying %s.", _failure_text(failures[-1]), label_of(candidates[0].targets[0]))
+        if job.base is not None:
+            candidates[0] = _with_pins_of(candidate, candidates[0])
+    ranked = (opened.candidate, *candidates)
+    opened.session.plan = Plan._of(decision._replace(candidates=ranked, reasons=(*failures, *decision.reasons)))
+    return opened.session
+
+
+def _failure_text(failure: Reason) -> str:
+    return label_of(failure.target) + failure.reason.removeprefix("It")
+
+
+def _fix(job: Job, feeds: list[Feed]) -> str:
+    if isinstance(job.model, bytes) and open_model(job.model).content is None:
+        return "Its weights are in another file, so give the model's path."
+    return "Check the model" + (", and the inputs for warm_up." if feeds else ".")
+
+
+def _with_pins_of(failed: Candidate, following: Candidate) -> Candidate:
+    """ORT cannot take a pin off the caller's options again, so the plan must own up to it."""
+    pins = failed.session_options.free_dimension_overrides
+    if not pins or pins == following.session_options.free_dimension_overrides:
+        return following
+    return attrs.evolve(
+        without_caches(following),
+        session_options=attrs.evolve(following.session_options, free_dimension_overrides=pins),
+        notes=(*following.notes, f"sess_options keeps the pins of an earlier candidate: {listing(pins)}."),
+    )
 
 
 def _mismatches(model: ModelArgument, decision: Decision, host: Host) -> Iterator[str]:
@@ -149,20 +178,6 @@ def _mismatches(model: ModelArgument, decision: Decision, host: Host) -> Iterato
     if (decision.host.ort_package, decision.host.ort_version) != (host.ort_package, host.ort_version):
         made_for = printable(f"{decision.host.ort_package} {decision.host.ort_version}")
         yield f"The plan was made for {made_for}, and this is {host.ort_package} {host.ort_version}."
-
-
-def _rekeyed(model: ModelArgument, host: Host) -> Callable[[Candidate], Candidate]:
-    """A fingerprint ignores the weights, so a plan's folders may hold the engine of a model since retrained."""
-
-    def rekey(candidate: Candidate) -> Candidate:
-        folder = next(iter(candidate.caches), candidate.saved_graph)
-        digest = folder and weights_digest(open_model(model), os.path.dirname(folder))
-        if not digest:
-            return without_caches(candidate)
-        build = host._build([KINDS[step.provider].ort for step in candidate.providers if step.provider in KINDS])
-        return with_own_caches(candidate, hashlib.sha256(ascii((digest(), build)).encode()).hexdigest()[:12])
-
-    return rekey
 
 
 def _check_accelerators(decision: Decision, host: Host) -> None:
@@ -177,10 +192,9 @@ def _check_accelerators(decision: Decision, host: Host) -> None:
             )
 
 
-def _first_run(model: ModelArgument, decision: Decision, warm_up: Any) -> Callable[[Any], object] | None:
+def _feeds(model: ModelArgument, decision: Decision, warm_up: Any) -> list[Feed]:
     if warm_up is False or warm_up is None:
-        return None
+        return []
     from autoep.samples import make_calls
 
-    feed = make_calls(model, decision.workload.shapes, None if warm_up is True else warm_up).feeds[0]
-    return lambda opened: opened.run(None, feed)
+    return make_calls(model, decision.workload.shapes, None if warm_up is True else warm_up).feeds

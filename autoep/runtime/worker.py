@@ -54,7 +54,7 @@ class Worker:
         outputs += [self._session.run(None, feed) for feed in feeds[1:]]
         counts, level = node_counts(self._session), opened.session_options.graph_optimization_level
         wait_until_idle()
-        return Start(loaded - began, called - loaded, outputs, counts and dict(counts), _peak_bytes(), level)
+        return Start(loaded - began, called - loaded, outputs, dict(counts) if counts else None, _peak_bytes(), level)
 
     def time(self, seconds: float) -> Slice:
         calls, cpu, end = list[float](), time.process_time(), time.perf_counter() + seconds

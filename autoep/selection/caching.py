@@ -1,13 +1,15 @@
 """Giving a candidate its cache folders."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import attrs
 
+from autoep.facts.host import Host
 from autoep.facts.versions import is_older
 from autoep.providers.base import Provider
+from autoep.providers.names import KINDS
 from autoep.providers.session import SessionConfig
 from autoep.rulebook.vocabulary import Situation
 
@@ -27,7 +29,8 @@ def with_caches(
     reuse_graph = reuse_graph and len(configs) == 1  # ORT cannot save a graph that has compiled nodes
     if root is None or not (reuse_graph or any(_takes_cache(config, now) for config in configs)):
         return Cached(configs)
-    key = _key(digest() if digest else repr(now.model.hints()), configs, session, now)
+    chain = [(config.kind, config.to_ort()[1]) for config in configs]
+    key = cache_key(digest() if digest else repr(now.model.hints()), chain, session, now.host)
     if reuse_graph:
         return Cached(configs, saved_graph=os.path.join(root, f"graph-{key}"))
     filled, folders = [], []
@@ -44,11 +47,11 @@ def _takes_cache(config: Provider, now: Situation) -> bool:
     return bool(options) and not too_new
 
 
-def _key(weights: str, configs: Sequence[Provider], session: SessionConfig, now: Situation) -> str:
+def cache_key(weights: str, chain: Sequence[tuple[str, Mapping[str, str]]], session: SessionConfig, host: Host) -> str:
     """ORT's own keys ignore the weights, so a retrained model would silently run its old engine."""
     import hashlib
 
     graph_settings = session.free_dimension_overrides, session.graph_optimization_level
-    build = now.host._build([config.ort_name for config in configs])
-    everything = weights, build, [config.to_ort() for config in configs], graph_settings
+    build = host._build([KINDS[kind].ort for kind, _ in chain if kind in KINDS])
+    everything = weights, build, [(kind, sorted(options.items())) for kind, options in chain], graph_settings
     return hashlib.sha256(ascii(everything).encode()).hexdigest()[:20]

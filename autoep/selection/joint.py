@@ -11,7 +11,7 @@ from autoep.plan.record import NOT_ALLOWED, Candidate, Decision, Reason, Step
 from autoep.providers.session import SessionConfig
 
 
-def join(decisions: Sequence[Decision], *, forced: bool) -> Decision:
+def join(decisions: Sequence[Decision], *, forced: bool, had_cache: bool) -> Decision:
     """A chain scores the mean of its scores, weighted by each model's work. The heaviest model's settings lead."""
     names = [each.model.name or f"model {number}" for number, each in enumerate(decisions, 1)]
     work = [each.model.hint("macs") for each in decisions]
@@ -30,6 +30,10 @@ def join(decisions: Sequence[Decision], *, forced: bool) -> Decision:
     shared.sort(key=lambda each: (-each.score, len(each.providers) > 1))
     if forced:
         shared.insert(0, _merged([own[0] for own in ranked], weights))
+
+    if had_cache:
+        note = "cache_dir is not used, since models that share an engine cache can be given each other's engine."
+        shared = [attrs.evolve(each, notes=(*each.notes, note)) for each in shared]
 
     sizes = [each.model.hint("size_mb") for each in decisions]
     return decisions[0]._replace(

@@ -13,7 +13,7 @@ from autoep.providers.registry import Target
 from autoep.rulebook.rule import DeviceTrait, Rule
 from autoep.rulebook.vocabulary import Situation
 from autoep.selection.availability import devices_for, status_of
-from autoep.selection.objections import essential_options, lost_in_handover, refusals, too_low
+from autoep.selection.objections import essential_options, lost_in_handover, refusals, too_low, unsafe_entry
 from autoep.selection.settling import standing, winners
 
 _MOST_TAKEN_OFF = 99  # the published band, which users' scores rely on
@@ -67,7 +67,7 @@ class Member(NamedTuple):
     def situation(self, now: Situation) -> Situation:
         """With the facts of this target's options, device and fit."""
         count, fit = len(devices_for(self.target, now.host)), partial(now.model.fit, self.fit_query(now))
-        options = frozenset(name for name, value in set_fields(self.config).items() if value)
+        options = frozenset(name for name, value in set_fields(self.config).items() if value is not False)
         return now._replace(options=options, device=self.device, device_count=count, fit=fit)
 
 
@@ -104,7 +104,8 @@ class Matcher:
 def _settle(target: Target, asked: Provider, fired: Sequence[Rule], now: Situation) -> Member:
     """Fill what `asked` leaves unset. A rule whose option ORT or the precision level forbids is dropped."""
     given, devices = set_fields(asked), devices_for(target, now.host)
-    rules, dropped = list(fired), list[tuple[Rule, str]]()
+    dropped = [(rule, why) for rule in fired if rule.session and (why := unsafe_entry(rule, now))]
+    rules = [rule for rule in fired if not any(rule is each for each, _ in dropped)]
     while True:
         setters = winners((rule, {k: v for k, v in rule.options.items() if k not in given}) for rule in rules)
         options = {name: rule.options[name] for name, rule in setters.items()}

@@ -1,5 +1,6 @@
 """Why a config cannot be used: ORT would refuse it, it computes too low, or it cannot be handed over."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 
 import attrs
@@ -7,10 +8,11 @@ import attrs
 from autoep.facts.host import Device
 from autoep.facts.versions import is_older
 from autoep.providers.base import Lowering, Objection, Provider
-from autoep.providers.options import set_fields
+from autoep.providers.options import GRAPH_CAPTURE, set_fields
+from autoep.rulebook.rule import Rule
 from autoep.rulebook.vocabulary import Situation
 from autoep.selection.availability import reaches, status_of
-from autoep.text import listing
+from autoep.text import listing, printable
 
 _LEVELS = ("full", "native", "fast")
 
@@ -22,6 +24,9 @@ def refusals(config: Provider, devices: list[Device], device: Device | None, now
     for name in set_fields(config):
         if (since := fields[name].metadata.get("since")) and is_older(version, since):
             yield Objection(f"{name} needs ONNX Runtime {since}, and this host has {version}. Leave it out.", (name,))
+        captures = getattr(config, name) is True and fields[name].metadata.get("caller_only") == GRAPH_CAPTURE
+        if captures and (flow := now.model.hint("control_flow")):
+            yield Objection(f"A graph with {listing(flow)} cannot be captured. Leave out {name}.", (name,))
     choosers = ("device_id", "device_type")
     if devices and device is None:
         index = config._device_index(devices)
@@ -29,6 +34,16 @@ def refusals(config: Provider, devices: list[Device], device: Device | None, now
     for hardware in config._hardware():
         if not reaches(config.kind, hardware, now.host):
             yield Objection(f"This host has no {hardware.upper()} that {config.label} can use.", choosers)
+
+
+def unsafe_entry(rule: Rule, now: Situation) -> str | None:
+    """Session entries are free text, and could otherwise get round what holds for options."""
+    for key, value in rule.session.get("config_entries", {}).items():
+        if value != "0" and re.search("graph_?capture|cuda_graph", key, re.IGNORECASE):
+            return f"A rule cannot set {printable(key)}: {GRAPH_CAPTURE}."
+        if value != "0" and "fastmath" in key and now.workload.precision != "fast":
+            return f"{printable(key)} computes in bf16, which needs precision=fast."
+    return None
 
 
 def too_low(lowerings: Iterable[Lowering], given: Mapping[str, object], now: Situation) -> Iterator[Objection]:

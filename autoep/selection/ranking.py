@@ -23,6 +23,7 @@ class Ranking(NamedTuple):
 
 def rank(now: Situation, rules: Sequence[Rule], request: Request) -> Ranking:
     usable = usable_targets(now.host)
+    now = now._replace(requested=frozenset(config.kind for config in request.chain))
     matcher = Matcher(rules, usable, now)
     members = {target: matcher.settle(target, target.config()) for target in usable}
     free = [

@@ -1,7 +1,7 @@
 """What to try. Each contender is the plan that some extra rules give, so saving those rules reproduces it."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoep.errors import AutoEPError
@@ -17,6 +17,7 @@ from autoep.selection.settling import fair_share
 Table = dict[str, Any]
 
 _LEADS = 300  # clear of a user's own 200
+_SIZE_BAND = 4  # a result holds for calls up to this many times smaller or larger
 _ROUNDS_OF_EXCLUSIONS = 3  # those about the fit show only once the others are overridden
 
 
@@ -32,14 +33,15 @@ class Field:
 
     def __init__(self, decision: Decision) -> None:
         host, workload = decision.host, decision.workload
+        named = [reason.target for reason in decision.reasons if reason.rule == REQUESTED]
+        self._forced = target_named(named[0]).kind if named else None
         self._when = _binding(decision)
-        digest = hashlib.sha256(ascii(self._when).encode()).hexdigest()[:8]
+        digest = hashlib.sha256(ascii((self._when, self._forced)).encode()).hexdigest()[:8]
         self.rule_id = f"{TUNED}{self._when['model']['fingerprint'][:12]}-{digest}"
         self._decision, self._now = decision, situation(decision.model, host, workload)
-        self._forced = any(reason.rule == REQUESTED for reason in decision.reasons)
         self._accelerators = [each for each in usable_targets(host) if each != CPU]
 
-    def decide(self, tables: tuple[Table, ...], *, reserve: bool = False) -> Decision:
+    def decide(self, tables: Sequence[Table], *, reserve: bool = False) -> Decision:
         """With these rules in place of an earlier result for the same model and machine."""
         assert self._decision.again
         kept = [rule for rule in self._decision.rules if not rule.id.startswith(self.rule_id)]
@@ -70,7 +72,7 @@ class Field:
     def _contender(
         self, target: Target, first: Target, label: str = "", settings: Mapping[str, Any] | None = None
     ) -> Contender | None:
-        reserve, despite = self._forced and target.kind != first.kind, list[str]()
+        reserve, despite = bool(self._forced) and target.kind != first.kind, list[str]()
         for _ in range(_ROUNDS_OF_EXCLUSIONS):
             tables = self._tables(target, despite, settings or {})
             try:
@@ -96,8 +98,11 @@ class Field:
     def _tables(self, target: Target, despite: list[str], settings: Mapping[str, Any]) -> tuple[Table, ...]:
         def table(suffix: str, names: object, effect: str, **more: object) -> Table:
             fields = {"id": self.rule_id + suffix, "target": names, "effect": effect, "basis": "measured"}
-            return fields | {key: value for key, value in more.items() if value} | {"when": self._when}
+            return fields | {key: value for key, value in more.items() if value} | {"when": when}
 
+        when = self._when
+        if target.kind == self._forced:  # it has not beaten the other providers, only its own other options
+            when = when | {"workload": when["workload"] | {"provider": self._forced}}
         priority = 100 if settings else None
         if target != CPU:
             offers = [rule for rule in self._decision.rules if rule.effect == "offer" and rule.covers(target)]
@@ -107,7 +112,7 @@ class Field:
                     "", str(target), "offer", score=_LEADS, then=then, despite=despite, priority=priority, **settings
                 ),
             )
-        others = list(dict.fromkeys(each.kind for each in self._accelerators))
+        others = [] if self._forced == CPU.kind else list(map(str, self._accelerators))
         own = table("", "cpu", "adjust", priority=priority, **settings)
         return (own, table(".others", others, "adjust", score=-_LEADS)) if others else (own,)
 
@@ -118,7 +123,7 @@ class Field:
         host = self._decision.host
         if target.hardware == "cpu" and target.kind != "coreml" and host.ort_threads is None:
             most = fair_share(host, self._decision.workload.workers) or 1
-            planned = self.decide(self._tables(CPU, [], {}), reserve=self._forced).candidates[0].session_options
+            planned = self.decide(self._tables(CPU, [], {}), reserve=bool(self._forced)).candidates[0].session_options
             for threads in sorted(
                 {1, max(most // 4, 1), max(most // 2, 1), most} - {planned.intra_op_num_threads or most}
             ):
@@ -126,7 +131,7 @@ class Field:
 
 
 def _binding(decision: Decision) -> Table:
-    """The conditions under which a result holds: this graph, this machine and ORT, and this workload."""
+    """Where a result holds: this graph at about this size, this machine and ORT, and this workload."""
     host, workload = decision.host, decision.workload
     sizes = situation(decision.model, host, workload).sizes
     machine = {
@@ -139,8 +144,11 @@ def _binding(decision: Decision) -> Table:
             (each.name for each in sorted(host.devices, key=lambda each: bool(each.integrated))), None
         ),
     }
+    model = {"fingerprint": decision.model.hint("fingerprint")}
+    if not decision.model.hint("static_shapes") and (macs := decision.model.hint("macs")):
+        model["macs"] = {"at_least": macs // _SIZE_BAND, "at_most": macs * _SIZE_BAND}
     return {
-        "model": {"fingerprint": decision.model.hint("fingerprint")},
+        "model": model,
         "host": {name: value for name, value in machine.items() if value is not None},
         "workload": {
             "goal": workload.goal,

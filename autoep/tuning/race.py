@@ -85,6 +85,7 @@ class Race:
     memory_gb: float | None
     check: Check
     progress: Progress
+    _least_limit: float = 0  # less time than the CPU needed would prove nothing against a trial
     _children: ExitStack = attrs.Factory(ExitStack)
 
     def run(self, contenders: Sequence[Contender], reference: int) -> tuple[list[Runner], Runner | None]:
@@ -123,7 +124,7 @@ class Race:
         return start
 
     def _open(self, runner: Runner, limit: float, *, is_reference: bool = False) -> None:
-        if limit <= 0 and not is_reference:
+        if limit <= self._least_limit and not is_reference:
             runner.retire("not tried", "The budget was spent.")
             return
         self.progress(runner.contender.label)
@@ -135,6 +136,8 @@ class Race:
                 raise
             runner.retire(_verdict_on(error), str(error))
             return
+        if is_reference:
+            self._least_limit = time.monotonic() - began
         runner.pace = time.monotonic() - began if self.goal == "startup" else start.first_call * len(self.feeds)
         runner.error, wrong = self.check(runner.contender, start.outputs)
         if wrong:
@@ -211,7 +214,7 @@ def _judge(runners: Sequence[Runner]) -> Runner | None:
         elif not losses:
             runner.verdict, runner.detail = "not tried", "It ran, but the budget was spent before it was timed."
         elif runner not in eligible and statistics.median(losses) * TIE < 1:
-            runner.verdict, runner.detail = "tied", "It did better, but another provider was asked for."
+            runner.verdict, runner.detail = "better", "Another provider was asked for."
         else:
             runner.verdict = "slower" if beats(winner.costs, runner.costs) else "tied"
     return winner

@@ -11,10 +11,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from autoep.errors import InputError
+from autoep.errors import InputError, UsageError
 from autoep.files import StrPath, read_text
 from autoep.rulebook.loader import RULES_FORMAT
-from autoep.text import printable
+from autoep.text import printable, quoted
 
 Table = Mapping[str, Any]
 
@@ -25,6 +25,8 @@ _MARKS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codec
 
 def check_savable(path: StrPath) -> None:
     """So that a file that cannot take the result is refused before the measuring, and not after it."""
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise UsageError(f"save: expected the path of a rule file, got {quoted(path)}.")
     _updated(path, [{"id": "tuned.trial"}])
     target = Path(path).resolve()
     if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):

@@ -10,6 +10,7 @@ import numpy as np
 from autoep import api
 from autoep.errors import InputError, SessionError, UsageError
 from autoep.facts.model import ModelHints
+from autoep.facts.shapes import shape_text
 from autoep.files import StrPath
 from autoep.model.source import ModelArgument
 from autoep.plan.plan import Plan
@@ -20,14 +21,16 @@ from autoep.runtime.child import TimedOut
 from autoep.runtime.ort import import_ort
 from autoep.runtime.sessions import runnable, with_cache_default
 from autoep.samples import compare, is_random, make_calls, tolerance_for
+from autoep.samples.calls import Calls
 from autoep.samples.comparison import Difference
 from autoep.samples.given import GivenArgument
-from autoep.text import listing, quoted
-from autoep.tuning.contenders import Contender, Field
-from autoep.tuning.race import Progress, Race
+from autoep.text import listing, printable, quoted
+from autoep.tuning.contenders import Contender, Field, Table
+from autoep.tuning.race import Progress, Race, Runner
 from autoep.tuning.saving import check_savable, save_rules
 
 BUDGET = 60.0
+_UNMEASURED = ("timed out", "not tried")
 _WINDING_UP = 0.97  # of the budget; the rest is for ending the children and deciding again
 
 
@@ -84,18 +87,35 @@ def measure(
         ) from None
     except SessionError as error:
         raise InputError(
-            f"the model does not run on the CPU, which is the reference. {error} {_advice(calls.made)}"
+            f"the model does not run on the CPU, which is the reference. {error} {_advice(calls)}"
         ) from None
     trials = tuple(each.trial() for each in runners)
     if winner is None:
         raise SessionError("no trial finished. " + " ".join(f"{each.label}: {each.detail}" for each in trials))
-    reason = _reason(winner.trial(), trials, decision)
-    tables = tuple(_with_reason(table, reason) for table in winner.contender.tables)
-    if (level := winner.starts[0].level) != winner.contender.candidate.session_options.graph_optimization_level:
-        tables[0]["session"] = {**tables[0].get("session", {}), "graph_optimization_level": level}
+    tables = _result(winner, runners, decision)
+    measured = field.decide(tables, reserve=winner.contender.reserve)
+    chosen, untried = measured.candidates[0], runners[0].verdict == "not tried" and not runners[0].starts
+    if untried or chosen.targets[0] != winner.contender.candidate.targets[0]:
+        raise SessionError(f"a budget of {budget:g} s is too short to try what the rules prefer. Raise it.")
     if save is not None:
         save_rules(save, tables)
-    return Plan._of(field.decide(tables, reserve=winner.contender.reserve)._replace(trials=trials))
+    if short := [
+        each.contender.label for each in runners if each.verdict in _UNMEASURED and not each.contender.reserve
+    ]:
+        note = f"Not measured within the budget: {'; '.join(short)}. A larger one may change the result."
+        chosen = attrs.evolve(chosen, notes=(*chosen.notes, note))
+    return Plan._of(measured._replace(candidates=(chosen, *measured.candidates[1:]), trials=trials))
+
+
+def _result(winner: Runner, runners: list[Runner], decision: Decision) -> list[Table]:
+    """The winner's rules. When that is the CPU, they lower only the targets that were really tried."""
+    reason = _reason(winner.trial(), tuple(each.trial() for each in runners), decision)
+    own, *against = (_with_reason(table, reason) for table in winner.contender.tables)
+    if (level := winner.starts[0].level) != winner.contender.candidate.session_options.graph_optimization_level:
+        own["session"] = {**own.get("session", {}), "graph_optimization_level": level}
+    tried = {each.contender.candidate.targets[0] for each in runners if each.verdict != "not tried"}
+    lowered = (table | {"target": [name for name in table["target"] if name in tried]} for table in against)
+    return [own, *(table for table in lowered if table["target"])]
 
 
 @attrs.define
@@ -132,11 +152,19 @@ def _is_useless(output: object) -> bool:
     )
 
 
-def _advice(made: tuple[str, ...]) -> str:
-    if not made:
-        return "Check the model and the inputs."
-    others = f" (or else {listing(made[1:], 4)})" if made[1:] else ""
-    return f"If the made inputs are to blame, supply {quoted(made[0])}{others} in inputs, or with --inputs FILE.npz."
+def _advice(calls: Calls) -> str:
+    made, first = calls.made, next(iter(calls.feeds[0]), "")
+    given = [name for name in calls.feeds[0] if name not in made]
+    shapes = dict.fromkeys(
+        shape_text(np.shape(feed[first])) for feed in calls.feeds if isinstance(feed.get(first), np.ndarray)
+    )
+    advice = [f"Check what you gave for {listing(given, 4)}."] if given else []
+    if len(shapes) > 1:
+        advice.append(f"It was called with {printable(first)} at {listing(shapes)}; check that it takes those sizes.")
+    if made:
+        others = f" (or else {listing(made[1:], 4)})" if made[1:] else ""
+        advice.append(f"If the made inputs are to blame, supply {quoted(made[0])}{others} in inputs, or with --inputs.")
+    return " ".join(advice) or "Check the model."
 
 
 def _reason(won: Trial, trials: tuple[Trial, ...], decision: Decision) -> str:
