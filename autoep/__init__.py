@@ -16,18 +16,19 @@ from autoep._version import __version__
 from autoep.api import inspect, select
 from autoep.errors import AutoEPError
 from autoep.facts.host import Host
-from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
 from autoep.plan.plan import Plan
 from autoep.rulebook.loader import load_rules
 
 if TYPE_CHECKING:
+    from autoep.facts.model import ModelHints
     from autoep.runtime.checks import verify
     from autoep.runtime.sessions import session
     from autoep.tuning.tune import tune
     from autoep.variants import choose
 else:
     _AT_FIRST_USE = {
+        "ModelHints": "facts.model",
         "choose": "variants",
         "session": "runtime.sessions",
         "tune": "tuning.tune",

@@ -3,12 +3,11 @@
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from autoep.environment import fill_from_environment
 from autoep.errors import UsageError
 from autoep.facts.host import Host
-from autoep.facts.model import ModelHints
 from autoep.facts.shapes import ShapesArgument, check_shape_names, plain_shapes, shape_names
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
@@ -26,8 +25,11 @@ from autoep.selection.request import ProviderChoice, Request, read_request
 from autoep.structuring import structure
 from autoep.text import printable, quoted
 
+if TYPE_CHECKING:
+    from autoep.facts.model import ModelHints
 
-def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> ModelHints:
+
+def inspect(model: ModelArgument, *, shapes: ShapesArgument | None = None) -> "ModelHints":
     """Derive hints from a model's graph, without reading its weights.
 
     `model` is a path (`.onnx` or `.ort`), bytes or an `onnx.ModelProto`. Work is counted at `shapes`, as `select`
@@ -106,8 +108,11 @@ def select(
 def _subject(
     model: "ModelArgument | ModelHints", hints: Mapping[str, object] | None, shapes: ShapesArgument
 ) -> tuple[Subject, ModelSource | None]:
-    if isinstance(model, ModelHints):
-        return Subject(model, hints), None
+    if not isinstance(model, str | os.PathLike):  # a path on a CPU host is decided without building this class
+        from autoep.facts.model import ModelHints
+
+        if isinstance(model, ModelHints):
+            return Subject(model, hints), None
     source = open_model(model)
     return Subject(Analysis(source.model, shapes), hints, source.name), source
 

@@ -3,11 +3,14 @@
 import argparse
 import json
 import logging
+import statistics
 import sys
-import time
 from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
+
+import onnx
 
 import autoep
 from autoep.facts.fit import FitQuery
@@ -16,6 +19,7 @@ from autoep.model.source import open_model
 from benchmarks import placement_oracle as oracle
 from benchmarks.corpus.manifest import MODELS, Spec, load_manifest, model_path
 from benchmarks.report import print_table, target
+from benchmarks.speed import seconds
 
 LEAST_SHARE, MOST_PARTITIONS = 0.9, 3
 TARGETS = (*oracle.OPENED, *oracle.CHECKED)
@@ -96,14 +100,17 @@ def compare(analysis: Analysis, name: str, pins: dict[str, int], real: oracle.An
 def race(models: list[tuple[Spec, Path]]) -> bool:
     """Both run in this process with their imports done, which spares the checker more than it does autoep."""
     quiet = logging.Logger("checker", logging.CRITICAL)
-    autoep.select(models[0][1], host="apple-m2")
+    forced = {"host": "apple-m2", "provider": "coreml"}  # so that both formats are predicted for every model
+    autoep.select(models[0][1], **forced)
     rows = []
     for spec, path in models:
-        start = time.perf_counter()
-        autoep.select(path, host="apple-m2")
-        middle = time.perf_counter()
-        oracle.checker.analyze_model(path, logger=quiet)
-        rows.append((spec["name"], round((middle - start) * 1000), round((time.perf_counter() - middle) * 1000)))
+        try:
+            calls = partial(autoep.select, path, **forced), partial(oracle.checker.analyze_model, path, logger=quiet)
+            rounds = [[seconds(call) for call in calls] for _ in range(3)]
+        except onnx.shape_inference.InferenceError:  # its strict inference refuses some models that ORT runs
+            print(f"The checker fails on {spec['name']}.", file=sys.stderr)
+            continue
+        rows.append((spec["name"], *(round(statistics.median(each) * 1000) for each in zip(*rounds, strict=True))))
     print_table(("Model", "select, ms", "Checker, ms"), rows)
     ahead = sum(ours < theirs for _, ours, theirs in rows)
     return target(f"select costs less than the checker: {ahead} of {len(rows)}", ahead == len(rows))

@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from autoep import Host, ModelHints, Range, inspect
 from autoep.facts.host import Device, ProviderStatus
-from autoep.facts.model import Architecture, Precision
 from autoep.facts.tasks import MODALITY_OF
+from autoep.facts.traits import Architecture, Precision
 from autoep.facts.workload import Goal, PrecisionLevel
 from autoep.host.lookup import described_names, find_host
 from autoep.providers.names import KINDS

@@ -19,6 +19,7 @@ import autoep
 from autoep.cli import main
 from autoep.host.lookup import find_host
 from autoep.runtime import child
+from autoep.selection.settling import fair_share
 from autoep.tuning.contenders import Field
 from autoep.tuning.judging import beats, has_lost
 from autoep.tuning.saving import check_savable, save_rules
@@ -47,7 +48,7 @@ worker.Worker = Planted
 worker.serve(int(sys.argv[1]))
 """
 
-pytestmark = pytest.mark.skipif((find_host(None).physical_cores or 1) < 2, reason="needs two thread counts to try")
+pytestmark = pytest.mark.skipif((fair_share(find_host(None), 1) or 1) < 2, reason="needs two thread counts to try")
 
 
 @pytest.fixture
@@ -55,6 +56,7 @@ def tuned(monkeypatch):
     """Tunes with a fault, or a time a call, planted in the trial that has one thread. The others take 10 ms."""
 
     def run(fault="pass", single=0.001, model=None, **arguments):
+        monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 5)
         monkeypatch.setattr(child, "_START", PLANTED.format(fault=fault, single=single))
         plan = autoep.tune(model or cnn(), exclude=["openvino", "coreml"], **arguments)
         return plan, {trial["label"]: trial for trial in plan.to_dict()["trials"]}
@@ -113,8 +115,9 @@ def test_a_random_model_is_not_failed(tuned):
 
 
 @pytest.mark.parametrize("goal", ["latency", "startup", "memory", "efficiency"])
-def test_the_command_reports_every_figure_for_each_goal(goal, save):
-    flags = ["--goal", goal, "--budget", "5", "--shape", "sequence_length=8:128:256", "--provider", "cpu", "--json"]
+def test_the_command_reports_every_figure_for_each_goal(goal, save, monkeypatch):
+    monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 2)
+    flags = ["--goal", goal, "--shape", "sequence_length=8:128:256", "--provider", "cpu", "--json"]
     done = CliRunner().invoke(main, ["tune", str(save(encoder())), *flags])
     won = next(trial for trial in json.loads(done.stdout)["trials"] if trial["verdict"] == "won")
     assert all(won[key] > 0 for key in ("load_ms", "first_call_ms", "median_ms", "p95_ms", "cost"))

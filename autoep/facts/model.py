@@ -9,12 +9,9 @@ from autoep.errors import UsageError
 from autoep.facts.metadata import read_metadata
 from autoep.facts.shapes import InputShapes, is_static, normal_shape
 from autoep.facts.tasks import MODALITY_OF, Modality, task_name
+from autoep.facts.traits import Architecture, AxisRole, Precision
 from autoep.frozen import FrozenDict
 from autoep.structuring import structure, table, unstructure
-
-Architecture = Literal["convolutional", "transformer", "recurrent", "trees"]
-Precision = Literal["fp32", "fp16", "bf16", "fp64", "int8-dynamic", "int8-static", "qdq", "int8-weights", "int4"]
-AxisRole = Literal["batch", "sequence", "spatial", "channels"]
 
 
 @attrs.frozen

@@ -1,14 +1,16 @@
 """The model as the decision sees it: hints worked out on demand, under the caller's corrections."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from autoep.errors import UsageError
 from autoep.facts.fit import Fit, FitQuery, Placed
-from autoep.facts.model import ModelHints
 from autoep.text import quoted, unknown
+
+if TYPE_CHECKING:
+    from autoep.facts.model import ModelHints
 
 CORRECTABLE = ("task", "modality", "architecture", "static_shapes", "autoregressive", "size_mb", "macs", "precision")
 CORRECTED = "given by the caller"  # the evidence for such a hint
@@ -20,7 +22,7 @@ class Subject:
     def __init__(self, source: object, corrections: Mapping[str, object] | None = None, name: str | None = None):
         self.name = name
         self._source = source
-        self._analysis: Any = None if isinstance(source, ModelHints) else source
+        self._analysis: Any = None if attrs.has(type(source)) else source
         self._corrections = _checked({} if corrections is None else corrections)
 
     def fit(self, query: FitQuery) -> Fit | None:
@@ -33,8 +35,10 @@ class Subject:
     def hint(self, name: str) -> Any:
         return self._corrections[name] if name in self._corrections else getattr(self._source, name)
 
-    def hints(self) -> ModelHints:
+    def hints(self) -> "ModelHints":
         """Every hint, which costs a full analysis."""
+        from autoep.facts.model import ModelHints
+
         if not isinstance(self._source, ModelHints):
             self._source = ModelHints(**{name: getattr(self._source, name) for name in attrs.fields_dict(ModelHints)})
         source = self._source
@@ -52,6 +56,8 @@ def _checked(corrections: Mapping[str, Any]) -> dict[str, Any]:
     for name in corrections:
         if name not in CORRECTABLE:
             raise UsageError(unknown("hint", name, CORRECTABLE))
+    from autoep.facts.model import ModelHints
+
     hints = ModelHints(**corrections)
     implied = [name for name in CORRECTABLE if getattr(hints, name) is not None]
     return {name: getattr(hints, name) for name in [*corrections, *implied]}

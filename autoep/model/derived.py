@@ -5,9 +5,10 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from autoep.facts.fit import Fit, FitQuery, Placed
-from autoep.facts.model import Architecture, FreeAxis, Precision, Quantization, TensorInfo, Work
+from autoep.facts.model import FreeAxis, Quantization, TensorInfo, Work
 from autoep.facts.shapes import InputShapes, ShapesArgument, pinnable_names, resolve_sizes
 from autoep.facts.tasks import Modality
+from autoep.facts.traits import Architecture, Precision
 from autoep.frozen import FrozenDict
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow

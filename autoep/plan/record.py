@@ -1,7 +1,7 @@
 """What a decision found, beyond the provider list itself."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 
@@ -15,6 +15,8 @@ from autoep.rulebook.rule import Effect, Rule
 
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
+
+    from autoep.plan.trials import Trial
 
 # The ids of reasons that come from the mechanism and not from a rule.
 CPU_BASELINE = "autoep.cpu"
@@ -75,29 +77,6 @@ class Candidate:
         return settings.to_ort(base)
 
 
-Verdict = Literal["won", "better", "tied", "slower", "wrong", "failed", "crashed", "timed out", "not tried"]
-
-
-@attrs.frozen
-class Trial:
-    """What `tune` found for one candidate. A figure is None where the trial did not get that far."""
-
-    label: str
-    providers: tuple[Step, ...]
-    threads: int | None
-    verdict: Verdict
-    detail: str
-    load_ms: float | None
-    first_call_ms: float | None
-    median_ms: float | None
-    p95_ms: float | None
-    cpu_ms: float | None
-    peak_mb: float | None
-    nodes: Mapping[str, int] | None  # by provider, as ORT really placed them
-    error: float | None  # against the CPU's outputs
-    cost: float | None  # what the goal ranks by, in seconds or bytes
-
-
 class Decision(NamedTuple):
     """Shared by a plan and its alternatives."""
 
@@ -110,7 +89,7 @@ class Decision(NamedTuple):
     tips: Callable[[], tuple[str, ...]]  # deferred, since each costs another decision
     placement: Callable[[], Mapping[str, Fit]]  # by target; deferred, since it may cost passes over the graph
     versions: Callable[[], Mapping[str, str | None]]  # of autoep, ONNX Runtime and the rules
-    trials: tuple[Trial, ...] = ()
+    trials: tuple["Trial", ...] = ()
     # A saved plan has none of these.
     fit_queries: Mapping[str, FitQuery] = FrozenDict()
     rules: Sequence[Rule] = ()

@@ -13,7 +13,8 @@ from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
 from autoep.facts.subject import Subject
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
-from autoep.plan.record import Candidate, Decision, Reason, Trial
+from autoep.plan.record import Candidate, Decision, Reason
+from autoep.plan.trials import Trial
 from autoep.structuring import check_format, gather, structure, table, unstructure
 
 PLAN_FORMAT = 1

@@ -1,10 +1,13 @@
-"""The trials of `tune`, as a table with bars."""
+"""The trials of `tune`, as records and as a table with bars."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+import attrs
 
 from autoep.facts.workload import Goal
 from autoep.plan.layout import Line, line, row
-from autoep.plan.record import Trial
+from autoep.plan.record import Step
 from autoep.text import megabytes
 
 _BAR = 12
@@ -15,6 +18,29 @@ _MEASURES: dict[Goal, str] = {
     "efficiency": "CPU time a call",
 }
 _HEADER = ("Load", "First", "Median", "95%", "CPU", "Peak", "Nodes", "Error")
+
+
+Verdict = Literal["won", "better", "tied", "slower", "wrong", "failed", "crashed", "timed out", "not tried"]
+
+
+@attrs.frozen
+class Trial:
+    """What `tune` found for one candidate. A figure is None where the trial did not get that far."""
+
+    label: str
+    providers: tuple[Step, ...]
+    threads: int | None
+    verdict: Verdict
+    detail: str
+    load_ms: float | None
+    first_call_ms: float | None
+    median_ms: float | None
+    p95_ms: float | None
+    cpu_ms: float | None
+    peak_mb: float | None
+    nodes: Mapping[str, int] | None  # by provider, as ORT really placed them
+    error: float | None  # against the CPU's outputs
+    cost: float | None  # what the goal ranks by, in seconds or bytes
 
 
 def cost_text(cost: float, goal: Goal) -> str:

@@ -1,7 +1,6 @@
 """Rule files to checked rules, with users' files laid over the shipped table."""
 
 import os
-import re
 import tomllib
 from collections.abc import Mapping, Sequence, Set
 from functools import cache
@@ -42,8 +41,12 @@ def _shipped_files() -> Mapping[Path, Set[str]]:
     paths = sorted(shipped_rules().glob("*.toml"))
     if not paths:
         raise InputError(f"the shipped rules are missing from {shipped_rules()}. Reinstall autoep.")
-    lines = {path: " ".join(re.findall(r"\ntarget = (.*)", read_text(path, "rule file"))) for path in paths}
-    return {path: set(re.findall(r'"([a-z-]+)', targets)) for path, targets in lines.items()}
+    return {path: _targets_in(path.read_text("utf-8")) for path in paths}
+
+
+def _targets_in(text: str) -> Set[str]:
+    lines = " ".join(rest.partition("\n")[0] for rest in text.split("\ntarget = ")[1:])
+    return {name.partition(".")[0] for name in lines.split('"')[1::2]}
 
 
 @cache

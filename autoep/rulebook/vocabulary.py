@@ -7,10 +7,10 @@ import attrs
 
 from autoep.facts.fit import Fit
 from autoep.facts.host import ARCH_SPELLINGS, Arch, CpuFeature, Device, DeviceKind, Host, System
-from autoep.facts.model import Architecture, AxisRole, Precision
 from autoep.facts.shapes import Sizes, is_static, resolve_sizes
 from autoep.facts.subject import Subject
 from autoep.facts.tasks import Modality, task_name
+from autoep.facts.traits import Architecture, AxisRole, Precision
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
 from autoep.providers.names import KINDS
 from autoep.providers.profiles import fits_a_profile

@@ -10,7 +10,7 @@ import attrs
 
 from autoep.errors import SessionError
 from autoep.facts.workload import Goal
-from autoep.plan.record import Trial, Verdict
+from autoep.plan.trials import Trial, Verdict
 from autoep.runtime.child import Child, ChildDied, TimedOut
 from autoep.runtime.worker import Slice, Start
 from autoep.samples.comparison import Difference

@@ -14,8 +14,8 @@ from autoep.facts.shapes import shape_text
 from autoep.files import StrPath
 from autoep.model.source import ModelArgument
 from autoep.plan.plan import Plan
-from autoep.plan.record import Decision, Trial
-from autoep.plan.trials import cost_text
+from autoep.plan.record import Decision
+from autoep.plan.trials import Trial, cost_text
 from autoep.providers.registry import CPU
 from autoep.runtime.child import TimedOut
 from autoep.runtime.ort import import_ort

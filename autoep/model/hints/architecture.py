@@ -1,6 +1,6 @@
 """The family of a model, by where its weights are."""
 
-from autoep.facts.model import Architecture
+from autoep.facts.traits import Architecture
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow
 from autoep.graph.types import Graph, Node

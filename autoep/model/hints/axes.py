@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator, Mapping
 
-from autoep.facts.model import AxisRole, FreeAxis
+from autoep.facts.model import FreeAxis
 from autoep.facts.shapes import Range, Sizes
+from autoep.facts.traits import AxisRole
 from autoep.graph.tracing.call import Dims
 from autoep.model.hints.inputs import Input, of_kind, words
 

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from autoep.facts.model import Precision, Quantization
+from autoep.facts.model import Quantization
+from autoep.facts.traits import Precision
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow
 from autoep.graph.operators import named

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Set
 from typing import NamedTuple
 
-from autoep.facts.model import Architecture
 from autoep.facts.tasks import MODALITY_OF, Modality
+from autoep.facts.traits import Architecture
 from autoep.graph.tracing.call import Dims
 from autoep.model.hints.inputs import Input
 from autoep.model.hints.outputs import Output, is_embedding_width

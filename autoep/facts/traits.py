@@ -1,0 +1,7 @@
+"""The words for a model's traits. Apart from `ModelHints`, so that rules can be read without building that class."""
+
+from typing import Literal
+
+Architecture = Literal["convolutional", "transformer", "recurrent", "trees"]
+Precision = Literal["fp32", "fp16", "bf16", "fp64", "int8-dynamic", "int8-static", "qdq", "int8-weights", "int4"]
+AxisRole = Literal["batch", "sequence", "spatial", "channels"]
