@@ -18,6 +18,7 @@ with atheris.instrument_imports(include=["autoep"]):
     import autoep.model.derived
     import autoep.model.reading.diagnosis
     import autoep.model.reading.ort_file
+    import autoep.placement.predictor
     import autoep.plan.explanation
 
 import onnx
@@ -26,6 +27,7 @@ import onnxruntime
 from tests import graphs, odd_files
 
 LARGEST_SEED = 16_000
+HOSTS = ("apple-m2", "linux-tensorrt", "android", "intel-core-ultra")
 
 
 def write_seeds(folder: Path) -> None:
@@ -51,7 +53,7 @@ def write_seeds(folder: Path) -> None:
 
 def one_input(data: bytes) -> None:
     try:
-        plan = autoep.select(data, host="apple-m2")
+        plan = autoep.select(data, host=HOSTS[len(data) % len(HOSTS)])
     except autoep.AutoEPError:
         return
     assert plan.explain(verbose=True).replace("\n", "").isprintable()
