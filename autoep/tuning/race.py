@@ -66,7 +66,7 @@ class Runner:
             detail=self.detail,
             load_ms=middle([each.load for each in self.starts[1:] or self.starts]),
             first_call_ms=middle([each.first_call for each in self.starts[1:] or self.starts]),
-            median_ms=middle(calls),
+            median_ms=middle([statistics.median(each.calls) for each in self.slices]),
             p95_ms=middle(calls[int(len(calls) * 0.95) :][:1]),
             cpu_ms=middle([each.cpu / len(each.calls) for each in self.slices]),
             peak_mb=self.peak_bytes and round(self.peak_bytes / 1e6, 1),
