@@ -98,11 +98,11 @@ def select(
     if len(models) != 1:
         return _select_for_all(models, hints, machine, workload, table, request)
     subject, source = _subject(models[0], hints, workload.shapes)
-    plan = decide(situation(subject, machine, workload), table, request, _prepare_cache(workload.cache_dir, source))
-    for entry in plan._candidate().caches:  # MIGraphX does not make its own
+    decision = decide(situation(subject, machine, workload), table, request, _prepare_cache(workload.cache_dir, source))
+    for entry in decision.candidates[0].caches:  # MIGraphX does not make its own
         with suppress(OSError):
             os.makedirs(entry, exist_ok=True)
-    return plan
+    return Plan._of(decision)
 
 
 def _subject(
@@ -137,7 +137,7 @@ def _select_for_all(
         if sizes := {name: size for name, size in workload.shapes.items() if name in names}:
             subject = _subject(model, hints, sizes)[0]
         known |= names
-        decisions.append(decide(situation(subject, host, shared), rules, request, None)._parts()[0])
+        decisions.append(decide(situation(subject, host, shared), rules, request, None))
     check_shape_names(workload.shapes, known)
     return Plan._of(join(decisions, forced=bool(request.chain), had_cache=workload.cache_dir is not None))
 

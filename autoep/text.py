@@ -17,6 +17,10 @@ def quoted(value: object) -> str:
     return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
 
 
+def with_fix(problem: str, fix: str | None) -> str:
+    return f"{problem} {fix}" if fix else problem
+
+
 def listing(items: Iterable[object], most: int = 40) -> str:
     names = [printable(item) for item in items]
     more = f" and {len(names) - most} more" if len(names) > most else ""

@@ -10,7 +10,7 @@ from autoep.cli.output import show, show_json
 from autoep.plan.layout import line, row
 from autoep.plan.summary import host_rows
 from autoep.providers.registry import target_named
-from autoep.text import listing
+from autoep.text import listing, with_fix
 
 
 @click.command()
@@ -57,7 +57,7 @@ def doctor(require: flags.Flags, timeout: float, as_json: bool) -> None:
         column = max(len(each.target.label) for each in findings) + 5
         lines = [*host_rows(host, column), line()] if host else []
         if host and host.ort_problem and host.providers:
-            lines += row("Warning", f"{host.ort_problem} {host.ort_fix}", column=column, style="warning")
+            lines += row("Warning", with_fix(host.ort_problem, host.ort_fix), column=column, style="warning")
         for each in findings:
             said = "works, on an emulator" if each.emulated else each.said if each.works else f"not usable. {each.said}"
             lines += row(each.target.label, said, column=column, style="verdict" if each.works else "warning")

@@ -10,7 +10,7 @@ from autoep.plan.layout import Line, line, row
 from autoep.plan.summary import host_rows
 from autoep.rulebook.rule import Rule
 from autoep.selection.availability import missing_providers
-from autoep.text import listing, magnitude, megabytes
+from autoep.text import listing, magnitude, megabytes, with_fix
 
 _row = partial(row, column=16)
 _MOST_ROWS = 8
@@ -109,7 +109,7 @@ def host_report(host: Host) -> list[Line]:
     states = (
         status.name
         + (f" (plugin {status.plugin} {status.plugin_version or ''})" if status.plugin else "")
-        + (f": not usable. {status.problem} {status.fix or ''}" if status.problem else ": available")
+        + (f": not usable. {with_fix(status.problem, status.fix)}" if status.problem else ": available")
         + (f", on {listing(status.reaches)}" if status.reaches else "")
         for status in host.providers
     )
@@ -124,7 +124,7 @@ def host_report(host: Host) -> list[Line]:
         "CPU": [" · ".join(filter(None, processor))],
         "Providers": states,
         "Idle": idle,
-        "Warning": [f"{host.ort_problem} {host.ort_fix or ''}"] if host.ort_problem else [],
+        "Warning": [with_fix(host.ort_problem, host.ort_fix)] if host.ort_problem else [],
     }
     numbered = ((label, *each) for label, texts in rows.items() for each in enumerate(filter(None, texts)))
     return host_rows(host, column=16) + [

@@ -94,10 +94,9 @@ def provenance(decision: Decision, chosen: Candidate) -> str:
 
 
 def _verdict(decision: Decision, chosen: Candidate, why: Reason | None) -> list[Line]:
-    asked = why is not None and why.rule == REQUESTED
     source = provenance(decision, chosen)
     tuned = [each for each in decision.reasons if each.rule.startswith(TUNED) and each.rule in chosen.rules]
-    why = tuned[0] if tuned and (asked or source == "measured") else why
+    why = tuned[0] if tuned and not (why and why.rule == FAILED) else why
     lines = [line(("strong", "Use  "), ("verdict", chain_text(chosen)), ("faint", f"   ({source})"))]
     if why and why.rule != REQUESTED:
         against = f"Not {label_of(why.target)}. " if why.effect != "offer" and why not in tuned else ""

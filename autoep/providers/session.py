@@ -12,7 +12,7 @@ from autoep.text import quoted
 if TYPE_CHECKING:
     from onnxruntime import SessionOptions
 
-_LEVELS = {
+LEVELS = {  # lowest first
     "disabled": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
     "extended": "ORT_ENABLE_EXTENDED",
@@ -57,7 +57,7 @@ class SessionConfig:
         options = onnxruntime.SessionOptions() if base is None else base
         values = {name: getattr(self, name) for name in _SAME_IN_ORT}
         if level := self.graph_optimization_level:
-            values["graph_optimization_level"] = getattr(onnxruntime.GraphOptimizationLevel, _LEVELS[level])
+            values["graph_optimization_level"] = getattr(onnxruntime.GraphOptimizationLevel, LEVELS[level])
         for name, value in values.items():
             if value is not None and getattr(options, name) == getattr(defaults, name):
                 setattr(options, name, value)

@@ -12,7 +12,15 @@ from autoep.providers.registry import CPU, Target
 from autoep.rulebook.loader import load_rules
 from autoep.runtime.child import Child, TimedOut
 from autoep.samples import compare, make_calls, tolerance_for
-from autoep.selection.availability import installed_kinds, is_emulated, missing_providers, obstacle, package_to_install
+from autoep.selection.availability import (
+    installed_kinds,
+    is_emulated,
+    missing_providers,
+    obstacle,
+    package_to_install,
+    status_of,
+)
+from autoep.text import with_fix
 
 _REINSTALL = "Uninstall every onnxruntime package, then run `pip install {}`."
 _LONGER = "Give it longer with --timeout."
@@ -42,7 +50,7 @@ def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Hos
         ]
     if not host.providers:
         absent = f"ONNX Runtime is not installed. Run `pip install {package_to_install(host)}`."
-        return host, [Finding(CPU, False, f"{host.ort_problem} {host.ort_fix}" if host.ort_problem else absent)]
+        return host, [Finding(CPU, False, with_fix(host.ort_problem, host.ort_fix) if host.ort_problem else absent)]
     found = list(_findings(model, host, limit))
     absent_targets = [*missing_providers(host).values(), *required]
     for target in dict.fromkeys(absent_targets):
@@ -84,5 +92,6 @@ def _fix(target: Target, host: Host, error: AutoEPError) -> str:
         return _LONGER
     if target == CPU:
         return _REINSTALL.format(host.ort_package)
-    plugin = next((each.plugin for each in host.providers if each.name == target.config.ort_name), None)
+    status = status_of(target.kind, host)
+    plugin = status.plugin if status else None
     return f"Update the device's driver, and run `pip install --upgrade {plugin or host.ort_package}`."

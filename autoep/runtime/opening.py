@@ -16,15 +16,16 @@ from autoep.host.plugins import plugin_devices
 from autoep.plan.record import Candidate, Step
 from autoep.providers.names import CPU_NAME, KINDS
 from autoep.providers.registry import Target, config_class
-from autoep.providers.session import SCALARS
+from autoep.providers.session import LEVELS, SCALARS
 from autoep.runtime.checks import shortfall
 from autoep.runtime.ort import cause_of, import_ort, stdout_to_stderr
 from autoep.selection.availability import obstacle, status_of
 
+Feed = dict[str, Any]
+
 log = logging.getLogger("autoep")
 
 _FALLBACK_SWITCH = "1.23"
-_LEVELS = ("all", "extended", "basic", "disabled")
 _OPTIMISER = re.compile(r"Fusion|Transformer|[Oo]ptimizer|graph_utils|InsertedPrecisionFreeCast")
 _PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR|[Ee]xternal|file size")
 _TURNS = threading.Lock()
@@ -45,7 +46,6 @@ class Opened(NamedTuple):
 
 def open_candidate(job: Job, candidate: Candidate, save_to: str | None = None) -> Opened:
     """Raises `SessionError` with the cause. If the optimiser is what fails, lower levels are tried first."""
-    level = candidate.session_options.graph_optimization_level or "all"
     try:
         session = _create(job, candidate, save_to)
     except SessionError:
@@ -54,13 +54,13 @@ def open_candidate(job: Job, candidate: Candidate, save_to: str | None = None) -
         alone = len(candidate.providers) == 1 and not _PAST_OPTIMISING.search(str(error))
         if save_to or not (alone or _OPTIMISER.search(str(error))):
             raise SessionError(cause_of(error)) from error
-        session, candidate = _at_a_lower_level(job, candidate, _LEVELS[_LEVELS.index(level) + 1 :], error)
+        session, candidate = _at_a_lower_level(job, candidate, error)
     if problem := shortfall(session, [_local_name(step, job.host) for step in candidate.providers]):
         raise SessionError(problem)
     return Opened(session, candidate)
 
 
-def warm(opened: Opened, feeds: Sequence[dict[str, Any]]) -> None:
+def warm(opened: Opened, feeds: Sequence[Feed]) -> None:
     try:
         with _quiet(opened.candidate):
             for feed in feeds:
@@ -69,8 +69,9 @@ def warm(opened: Opened, feeds: Sequence[dict[str, Any]]) -> None:
         raise SessionError(f"Its first run failed: {cause_of(error)}") from error
 
 
-def _at_a_lower_level(job: Job, candidate: Candidate, levels: tuple[str, ...], error: Exception) -> Opened:
-    for level in levels:
+def _at_a_lower_level(job: Job, candidate: Candidate, error: Exception) -> Opened:
+    levels = list(LEVELS)
+    for level in reversed(levels[: levels.index(candidate.session_options.graph_optimization_level or "all")]):
         note = f"ONNX Runtime's optimiser failed, so the level is {level}: {cause_of(error)}"
         settings = attrs.evolve(candidate.session_options, graph_optimization_level=level)  # type: ignore[arg-type]
         lower = attrs.evolve(candidate, session_options=settings, notes=(*candidate.notes, note))
@@ -133,13 +134,13 @@ def _save_graph(options: Any, path: str) -> None:
 
 
 def _is_session_only(step: Step, host: Host) -> bool:
-    status = status_of(step.provider, host) if step.provider in KINDS else None
+    status = status_of(step.provider, host)
     return bool(status and status.session_only)
 
 
 def _local_name(step: Step, host: Host) -> str:
     """A plan may come from a machine where the plugin has another name."""
-    status = status_of(step.provider, host) if step.provider in KINDS else None
+    status = status_of(step.provider, host)
     if status is None:
         return step.name
     return plugin_devices(status.name)[0].ep_name if status.plugin and not status.problem else status.name

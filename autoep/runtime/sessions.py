@@ -14,13 +14,13 @@ from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
 from autoep.host.probe import this_host
 from autoep.model.analysis import Analysis
-from autoep.model.source import ModelArgument, open_model
+from autoep.model.source import ModelArgument, ModelSource, open_model
 from autoep.plan.plan import Plan
 from autoep.plan.record import EXCLUDED, FAILED, REQUESTED, Candidate, Decision, Reason
 from autoep.providers.names import CPU_NAME
 from autoep.providers.registry import find_target, label_of
 from autoep.runtime.cached import open_cached, rekeyed, without_caches
-from autoep.runtime.opening import Job, log, warm
+from autoep.runtime.opening import Feed, Job, log, warm
 from autoep.runtime.ort import import_ort
 from autoep.selection.availability import unusable_accelerators
 from autoep.text import listing, printable, quoted, unknown
@@ -29,8 +29,6 @@ if TYPE_CHECKING:
     from onnxruntime import InferenceSession, SessionOptions
 
     from autoep.samples.given import GivenArgument
-
-Feed = dict[str, Any]
 
 
 def session(
@@ -76,7 +74,8 @@ def session(
         raise UsageError(f"sess_options must be an onnxruntime.SessionOptions() object, got {quoted(sess_options)}.")
 
     decision, chosen, others = plan._parts()
-    for problem in _mismatches(model, decision, host) if foreign else ():
+    loaded = open_model(model) if foreign else None
+    for problem in _mismatches(loaded, decision, host) if loaded else ():
         if strict:
             raise SessionError(f"{problem} Select again, or drop strict.")
         log.warning("%s", problem)
@@ -85,8 +84,7 @@ def session(
     if all(each.providers[0].name != CPU_NAME for each in (chosen, *others)):  # the caller has edited the list
         others.append(next(each for each in decision.candidates if len(each.providers) == 1))
     candidates = [chosen, *others]
-    if foreign and any(each.caches or each.saved_graph for each in candidates):
-        loaded = open_model(model)
+    if loaded:
         candidates = [rekeyed(each, loaded, host) for each in candidates]
     return _walk(Job(source, host, sess_options), decision, candidates, _feeds(model, decision, warm_up), strict)
 
@@ -132,7 +130,8 @@ def _walk(job: Job, decision: Decision, candidates: list[Candidate], feeds: list
         candidate = candidates.pop(0)
         try:
             opened = open_cached(job, candidate)
-            warm(opened, feeds)
+            if feeds:
+                warm(opened, feeds)
             break
         except SessionError as error:
             failures.append(Reason(FAILED, candidate.targets[0], "exclude", f"It failed. {error}"))
@@ -171,8 +170,8 @@ def _with_pins_of(failed: Candidate, following: Candidate) -> Candidate:
     )
 
 
-def _mismatches(model: ModelArgument, decision: Decision, host: Host) -> Iterator[str]:
-    planned, actual = decision.model.hint("fingerprint"), Analysis(open_model(model).model, {}).fingerprint
+def _mismatches(loaded: ModelSource, decision: Decision, host: Host) -> Iterator[str]:
+    planned, actual = decision.model.hint("fingerprint"), Analysis(loaded.model, {}).fingerprint
     if planned and planned != actual:
         yield f"The plan was made for another model: its fingerprint is {printable(planned)}, and this one's {actual}."
     if (decision.host.ort_package, decision.host.ort_version) != (host.ort_package, host.ort_version):

@@ -15,10 +15,8 @@ from autoep.host.probe import this_host
 from autoep.plan.record import Candidate
 from autoep.runtime.cached import open_cached
 from autoep.runtime.checks import node_counts
-from autoep.runtime.opening import Job
+from autoep.runtime.opening import Feed, Job
 from autoep.runtime.ort import cause_of, import_ort
-
-Feed = dict[str, Any]
 
 _PR_SET_PDEATHSIG = 1
 _GLANCE, _LONGEST_SPIN = 0.004, 0.3

@@ -3,10 +3,11 @@
 from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.providers.names import KIND_OF, KINDS
 from autoep.providers.registry import CPU, Target
+from autoep.text import with_fix
 
 
 def status_of(kind: str, host: Host) -> ProviderStatus | None:
-    return next((status for status in host.providers if status.name == KINDS[kind].ort), None)
+    return next((status for status in host.providers if KIND_OF.get(status.name) == kind), None)
 
 
 def drives(target: Target, device: Device) -> bool:
@@ -42,7 +43,7 @@ def obstacle(target: Target, host: Host) -> str | None:
         cause = f"It is not in this build of {host.ort_package}." if host.ort_package else "ONNX Runtime is missing."
         return f"{cause} {config.install}"
     if status.problem:
-        return " ".join(filter(None, (status.problem, status.fix)))
+        return with_fix(status.problem, status.fix)
     emulated = is_emulated(target, host) and target == Target(target.kind).leaves()[0]
     if target.variant and target.hardware and not emulated and not reaches(target.kind, target.hardware, host):
         return f"This host has no {target.hardware.upper()} that {config.label} can use."

@@ -15,7 +15,7 @@ from autoep.selection.availability import devices_for, package_to_install, statu
 from autoep.selection.caching import WeightsDigest, with_caches
 from autoep.selection.ranking import Chain
 from autoep.selection.settling import settle_session
-from autoep.text import listing
+from autoep.text import listing, with_fix
 
 OLDEST_ORT = "1.21"
 
@@ -64,7 +64,7 @@ def _has_choice(chain: Chain, host: Host) -> bool:
 def _notes(chain: Chain, session: SessionConfig, now: Situation) -> Iterator[str]:
     host = now.host
     if host.ort_problem:
-        yield " ".join(filter(None, (host.ort_problem, host.ort_fix)))
+        yield with_fix(host.ort_problem, host.ort_fix)
     elif host.ort_package is None:
         yield f"ONNX Runtime is not installed. To run the model: pip install {package_to_install(host)}"
     elif is_older(host.ort_version, OLDEST_ORT):

@@ -5,7 +5,6 @@ from functools import cache
 
 from autoep._version import __version__
 from autoep.facts.fit import Fit
-from autoep.plan.plan import Plan
 from autoep.plan.record import Decision
 from autoep.rulebook.rule import Rule, rules_digest
 from autoep.rulebook.vocabulary import Situation
@@ -17,7 +16,7 @@ from autoep.selection.reasons import list_reasons
 from autoep.selection.request import Request
 
 
-def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_digest: WeightsDigest) -> Plan:
+def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_digest: WeightsDigest) -> Decision:
     """Rank the chains that this host could use for this model. Any I/O is behind `weights_digest`."""
     rules = sorted(rules, key=lambda rule: rule.id)  # so that their order in a file cannot matter
     ranking = rank(now, rules, request)
@@ -40,23 +39,21 @@ def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_dige
 
     def again(other_rules: Sequence[Rule], unforced: bool) -> Decision:
         asked = request._replace(chain=()) if unforced else request
-        return decide(now, other_rules, asked, weights_digest)._parts()[0]
+        return decide(now, other_rules, asked, weights_digest)
 
-    return Plan._of(
-        Decision(
-            candidates=tuple(build_candidate(chain, now, weights_digest) for chain in ranking.chains),
-            model=now.model,
-            host=now.host,
-            workload=now.workload,
-            reasons=list_reasons(ranking, now, rules, request),
-            undecided=ranking.undecided,
-            tips=tips,
-            placement=placement,
-            versions=versions,
-            fit_queries=queries,
-            rules=rules,
-            again=again,
-        )
+    return Decision(
+        candidates=tuple(build_candidate(chain, now, weights_digest) for chain in ranking.chains),
+        model=now.model,
+        host=now.host,
+        workload=now.workload,
+        reasons=list_reasons(ranking, now, rules, request),
+        undecided=ranking.undecided,
+        tips=tips,
+        placement=placement,
+        versions=versions,
+        fit_queries=queries,
+        rules=rules,
+        again=again,
     )
 
 

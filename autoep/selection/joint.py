@@ -8,7 +8,7 @@ from autoep.facts.model import ModelHints
 from autoep.facts.subject import Subject
 from autoep.frozen import FrozenDict
 from autoep.plan.record import NOT_ALLOWED, Candidate, Decision, Reason, Step
-from autoep.providers.session import SessionConfig
+from autoep.providers.session import LEVELS, SessionConfig
 
 
 def join(decisions: Sequence[Decision], *, forced: bool, had_cache: bool) -> Decision:
@@ -85,5 +85,5 @@ def _merged_session(sessions: Sequence[SessionConfig]) -> SessionConfig:
     """What guards one model against a failure or a wrong result is kept for all."""
     levels = [each.graph_optimization_level for each in sessions if each.graph_optimization_level]
     entries = {key: value for each in reversed(sessions) for key, value in (each.config_entries or {}).items()}
-    lowest = min(levels, key=("disabled", "basic", "extended", "all").index, default=None)
+    lowest = min(levels, key=list(LEVELS).index, default=None)
     return attrs.evolve(sessions[0], graph_optimization_level=lowest, config_entries=entries or None)

@@ -10,7 +10,7 @@ from autoep.plan.record import REQUESTED, TUNED, Candidate, Decision
 from autoep.providers.registry import CPU, Target, label_of, target_named
 from autoep.rulebook.loader import read_rules
 from autoep.rulebook.rule import read_rule
-from autoep.rulebook.vocabulary import situation
+from autoep.rulebook.vocabulary import Situation, situation
 from autoep.selection.availability import is_emulated, usable_targets
 from autoep.selection.settling import fair_share
 
@@ -35,10 +35,10 @@ class Field:
         host, workload = decision.host, decision.workload
         named = [reason.target for reason in decision.reasons if reason.rule == REQUESTED]
         self._forced = target_named(named[0]).kind if named else None
-        self._when = _binding(decision)
+        self._decision, self._now = decision, situation(decision.model, host, workload)
+        self._when = _binding(self._now)
         digest = hashlib.sha256(ascii((self._when, self._forced)).encode()).hexdigest()[:8]
         self.rule_id = f"{TUNED}{self._when['model']['fingerprint'][:12]}-{digest}"
-        self._decision, self._now = decision, situation(decision.model, host, workload)
         self._accelerators = [each for each in usable_targets(host) if each != CPU]
 
     def decide(self, tables: Sequence[Table], *, reserve: bool = False) -> Decision:
@@ -51,13 +51,12 @@ class Field:
         """The rules' choice, its alternatives, what the rules left out, then other options for each."""
         heads = [target_named(each.targets[0]) for each in self.decide(()).candidates]
         targets = dict.fromkeys([*heads, *(each for each in self._accelerators if self._is_worth_trying(each))])
-        plain = [found for target in targets if (found := self._contender(target, heads[0]))]
+        plain = [found for target in targets if (found := self._contender(target))]
         varied = [
             found
             for each in plain
             for label, settings in self._variations(target_named(each.candidate.targets[0]))
-            if not each.reserve
-            and (found := self._contender(target_named(each.candidate.targets[0]), heads[0], label, settings))
+            if not each.reserve and (found := self._contender(target_named(each.candidate.targets[0]), label, settings))
         ]
         distinct: dict[object, Contender] = {}
         for each in (*plain, *varied):
@@ -70,9 +69,9 @@ class Field:
         return not is_emulated(target, host) and bool(target.hardware or host.devices)
 
     def _contender(
-        self, target: Target, first: Target, label: str = "", settings: Mapping[str, Any] | None = None
+        self, target: Target, label: str = "", settings: Mapping[str, Any] | None = None
     ) -> Contender | None:
-        reserve, despite = bool(self._forced) and target.kind != first.kind, list[str]()
+        reserve, despite = self._forced not in (None, target.kind), list[str]()
         for _ in range(_ROUNDS_OF_EXCLUSIONS):
             tables = self._tables(target, despite, settings or {})
             try:
@@ -130,10 +129,9 @@ class Field:
                 yield f"{threads} thread{'s' * (threads > 1)}", {"session": {"intra_op_num_threads": threads}}
 
 
-def _binding(decision: Decision) -> Table:
+def _binding(now: Situation) -> Table:
     """Where a result holds: this graph at about this size, this machine and ORT, and this workload."""
-    host, workload = decision.host, decision.workload
-    sizes = situation(decision.model, host, workload).sizes
+    host, workload, sizes = now.host, now.workload, now.sizes
     machine = {
         "ort_package": host.ort_package,
         "ort_version": host.ort_version,
@@ -144,8 +142,8 @@ def _binding(decision: Decision) -> Table:
             (each.name for each in sorted(host.devices, key=lambda each: bool(each.integrated))), None
         ),
     }
-    model = {"fingerprint": decision.model.hint("fingerprint")}
-    if not decision.model.hint("static_shapes") and (macs := decision.model.hint("macs")):
+    model = {"fingerprint": now.model.hint("fingerprint")}
+    if not now.model.hint("static_shapes") and (macs := now.model.hint("macs")):
         model["macs"] = {"at_least": macs // _SIZE_BAND, "at_most": macs * _SIZE_BAND}
     return {
         "model": model,

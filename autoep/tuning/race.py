@@ -96,25 +96,17 @@ class Race:
             self._open(runners[reference], self._left(), is_reference=True)
             waiting = [each for each in runners if each is not runners[reference]]
             for index, runner in enumerate(waiting):
-                if runner.contender.reserve and self._racing(runners, reserves=False):
+                if runner.contender.reserve and any(not each.contender.reserve for each in _racing(runners)):
                     runner.retire("not tried", "Another provider was asked for.")
                     continue
                 left = opening_ends - time.monotonic()
                 self._open(runner, max(left / 2, left / (len(waiting) - index)))
                 self._make_room(runners)
-            if self._racing(runners, reserves=False):
-                self._time(self._racing(runners), eligible=lambda each: not each.contender.reserve)
-            else:
-                self._time(self._racing(runners), eligible=lambda _: True)
+            self._time(_racing(runners))
         return runners, _judge(runners)
 
     def _left(self) -> float:
         return self.deadline - time.monotonic()
-
-    def _racing(self, runners: Sequence[Runner], *, reserves: bool = True) -> list[Runner]:
-        return [
-            each for each in runners if each.starts and not each.verdict and (reserves or not each.contender.reserve)
-        ]
 
     def _start(self, runner: Runner, limit: float) -> Start:
         runner.rest()
@@ -145,13 +137,14 @@ class Race:
 
     def _make_room(self, runners: Sequence[Runner]) -> None:
         """Sessions wait their turn in memory. Past a share of the machine's, the slowest so far must go."""
-        racing = self._racing(runners)
+        racing = _racing(runners)
         held = sum(each.peak_bytes or 0 for each in racing)
         if self.memory_gb and held > self.memory_gb * 1e9 * _MEMORY_SHARE and len(racing) > 2:
             slowest = max(racing[1:], key=lambda each: each.starts[0].first_call)
             slowest.retire("slower", "It was the slowest at its first call, and memory was short.")
 
-    def _time(self, racing: list[Runner], eligible: Callable[[Runner], bool]) -> None:
+    def _time(self, racing: list[Runner]) -> None:
+        eligible = _eligible(racing)
         for number in range(_MOST_ROUNDS if self.goal != "memory" else 3):
             needed = sum(max(each.pace, _SLICE_SECONDS) for each in racing) * 1.3
             if not racing or (number and needed > self._left()) or (len(racing) == 1 and number >= 3):
@@ -159,13 +152,14 @@ class Race:
             self.progress(f"round {number + 1}, {len(racing)} left")
             for runner in racing[number % len(racing) :] + racing[: number % len(racing)]:
                 self._take_turn(runner)
-            racing = self._racing(racing)
+            racing = _racing(racing)
             timed = [each for each in racing if each.costs]
-            leader = min(filter(eligible, timed), key=lambda each: statistics.median(each.costs), default=None)
+            contenders = [each for each in timed if each in eligible]
+            leader = min(contenders, key=lambda each: statistics.median(each.costs), default=None)
             for runner in timed:
                 if leader and has_lost(runner.costs, leader.costs):
                     runner.retire("slower", f"Dropped after {len(runner.costs)} rounds.")
-            racing = self._racing(racing)
+            racing = _racing(racing)
 
     def _take_turn(self, runner: Runner) -> None:
         began, limit = time.monotonic(), min(self._left(), max(20 * runner.pace, 10))
@@ -195,14 +189,23 @@ class Race:
         runner.pace = time.monotonic() - began
 
 
+def _racing(runners: Sequence[Runner]) -> list[Runner]:
+    return [each for each in runners if each.starts and not each.verdict]
+
+
+def _eligible(racing: list[Runner]) -> list[Runner]:
+    """A reserve may win only if no other is left."""
+    return [each for each in racing if not each.contender.reserve] or racing
+
+
 def _verdict_on(error: SessionError) -> Verdict:
     return "timed out" if isinstance(error, TimedOut) else "crashed" if isinstance(error, ChildDied) else "failed"
 
 
 def _judge(runners: Sequence[Runner]) -> Runner | None:
     """The rules' order stands, unless a later contender beats the one in the lead beyond the noise."""
-    finishers = [each for each in runners if each.starts and not each.verdict]
-    eligible = [each for each in finishers if not each.contender.reserve] or finishers
+    finishers = _racing(runners)
+    eligible = _eligible(finishers)
     if not eligible:
         return None
     better = [each for each in eligible[1:] if beats(each.costs, eligible[0].costs)]

@@ -92,7 +92,7 @@ def measure(
     trials = tuple(each.trial() for each in runners)
     if winner is None:
         raise SessionError("no trial finished. " + " ".join(f"{each.label}: {each.detail}" for each in trials))
-    tables = _result(winner, runners, decision)
+    tables = _result(winner, runners, _reason(winner.trial(), trials, decision))
     measured = field.decide(tables, reserve=winner.contender.reserve)
     chosen, untried = measured.candidates[0], runners[0].verdict == "not tried" and not runners[0].starts
     if untried or chosen.targets[0] != winner.contender.candidate.targets[0]:
@@ -107,9 +107,8 @@ def measure(
     return Plan._of(measured._replace(candidates=(chosen, *measured.candidates[1:]), trials=trials))
 
 
-def _result(winner: Runner, runners: list[Runner], decision: Decision) -> list[Table]:
+def _result(winner: Runner, runners: list[Runner], reason: str) -> list[Table]:
     """The winner's rules. When that is the CPU, they lower only the targets that were really tried."""
-    reason = _reason(winner.trial(), tuple(each.trial() for each in runners), decision)
     own, *against = (_with_reason(table, reason) for table in winner.contender.tables)
     if (level := winner.starts[0].level) != winner.contender.candidate.session_options.graph_optimization_level:
         own["session"] = {**own.get("session", {}), "graph_optimization_level": level}

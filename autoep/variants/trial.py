@@ -21,4 +21,4 @@ def trial_plan(path: StrPath, **arguments: Any) -> Plan:
         return plan
     host = decision.host
     now = situation(decision.model, host, decision.workload._replace(cache_dir=folder))
-    return decide(now, decision.rules, read_request(given["provider"], given["exclude"], host), None)
+    return Plan._of(decide(now, decision.rules, read_request(given["provider"], given["exclude"], host), None))
