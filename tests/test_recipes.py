@@ -174,6 +174,12 @@ def test_piper():
 @pytest.mark.skipif(PROVIDER != "cpu", reason="OpenVINO cannot open Whisper's merged decoder")
 def test_onnx_asr_hears_what_piper_says():
     put_piper_here()
+    # Piper draws its speech from noise, and Whisper mishears some draws.
+    settings = Path("en_US-ljspeech-medium.onnx.json")
+    config = json.loads(settings.read_text("utf-8"))
+    config["inference"] |= {"noise_scale": 0, "noise_w": 0}
+    settings.unlink()  # a link into the shared models
+    settings.write_text(json.dumps(config), "utf-8")
     run("piper-tts")
     link(MODELS / "whisper-tiny", "whisper-tiny")
     made = run("onnx-asr")
