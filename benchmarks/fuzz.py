@@ -24,7 +24,7 @@ with atheris.instrument_imports(include=["autoep"]):
 import onnx
 import onnxruntime
 
-from tests import graphs, odd_files
+from tests.support import graphs, odd_files
 
 LARGEST_SEED = 16_000
 HOSTS = ("apple-m2", "linux-tensorrt", "android", "intel-core-ultra")

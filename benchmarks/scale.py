@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.report import print_table, target
-from tests import odd_files
-from tests.graphs import parse
+from tests.support import odd_files
+from tests.support.graphs import parse
 
 ROUNDS = 3
 # VmHWM, unlike getrusage, does not inherit the parent's peak. The baseline is taken before autoep is imported.

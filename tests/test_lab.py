@@ -8,15 +8,14 @@ import sys
 import numpy as np
 import onnxruntime
 import pytest
-from onnx import helper
 
 import autoep
 from autoep import providers
 from autoep.host.lookup import find_host
 from autoep.samples import compare, make_calls
-from tests.graphs import cnn, encoder, parse, weight
-from tests.test_host import run_autoep
-from tests.test_providers import FULL_TENSORRT
+from tests.support.commands import run_autoep
+from tests.support.graphs import cnn, encoder, forest, parse, weight
+from tests.support.ort_options import FULL_TENSORRT
 
 CPU = "CPUExecutionProvider"
 HOST = find_host(None)
@@ -38,24 +37,6 @@ openvino = needs("openvino", HOST.ort_package == "onnxruntime-openvino")
 qnn = needs("qnn", is_emulated("QNNExecutionProvider"))
 webgpu = needs("webgpu", is_emulated("WebGpuExecutionProvider"))
 EMULATORS = [pytest.param("qnn", marks=qnn), pytest.param("webgpu", marks=webgpu)]
-
-
-def forest():
-    model = parse("(float[n,2] x) => (int64[n] y) { y = Cast<to=7>(label) }", domain="ai.onnx.ml")
-    nodes = {"nodeids": [0, 1, 2], "treeids": [0] * 3, "featureids": [0] * 3, "values": [0.5] * 3}
-    nodes |= {"modes": ["BRANCH_LEQ", "LEAF", "LEAF"], "truenodeids": [1, 0, 0], "falsenodeids": [2, 0, 0]}
-    leaves = {"nodeids": [1, 2], "treeids": [0, 0], "ids": [0, 2], "weights": [1.0, 1.0]}
-    attributes = {f"nodes_{k}": v for k, v in nodes.items()} | {f"class_{k}": v for k, v in leaves.items()}
-    trees = helper.make_node(
-        "TreeEnsembleClassifier",
-        ["x"],
-        ["label", "odds"],
-        domain="ai.onnx.ml",
-        classlabels_int64s=[0, 1, 2],
-        **attributes,
-    )
-    model.graph.node.insert(0, trees)
-    return model
 
 
 def runs_like_the_cpu(session, model, tolerance=1e-3):

@@ -1,0 +1,330 @@
+"""Predicted placement: folding, the operator lists' limits, and grouping."""
+
+import random
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+from onnxruntime.tools.mobile_helpers.usability_checker import check_partitioning
+
+from autoep.facts.fit import FitQuery
+from autoep.model.analysis import Analysis
+from autoep.model.source import open_model
+from autoep.placement.limits import CHECKS, SCOPES
+from autoep.placement.support import list_names, load_list
+from tests.support.graphs import cnn, encoder, ints, parse, weight
+from tests.support.odd_files import small_cases
+
+PROGRAM, NETWORK = "coreml-mlprogram", "coreml-neuralnetwork"
+IMAGE = "(float[1,8,16,16] x) => (float[?,?,?,?] y)"
+
+
+def analysed(model):
+    return Analysis(open_model(model).model, {})
+
+
+def fit(model, operators, **query):
+    return analysed(model).fit(FitQuery(operators, **query))
+
+
+def outcome(model, operators, **query):
+    found = fit(model, operators, **query)
+    return found.partitions, dict(found.cuts)
+
+
+def operators_of(model, **query):
+    return [node.op for node in analysed(model).placed(FitQuery("cuda", **query))]
+
+
+def between_convolutions(middle, *, signature=IMAGE, opset=18, **weights):
+    return parse(
+        f"{signature} {{ a = Conv(x, k) {middle} y = Conv(b, k) }}", opset=opset, k=weight(8, 8, 3, 3), **weights
+    )
+
+
+def quantised(zero, kind=np.int8, shape="1,8,16,16"):
+    return parse(
+        f"""(float[{shape}] x) => (float[?,?,?,?] y) {{
+        q = QuantizeLinear(x, s, z) d = DequantizeLinear(q, s, z) w = DequantizeLinear(k, s) c = Conv(d, w)
+        r = QuantizeLinear(c, s, z) y = DequantizeLinear(r, s, z) }}""",
+        s=np.array(0.1, np.float32),
+        z=np.array(zero, kind),
+        k=np.ones((8, 8, 3, 3), kind),
+    )
+
+
+def branching(condition="bool c", **weights):
+    return parse(
+        f"""(float[4,4] x{condition and ", " + condition}) => (float[4,4] y) {{
+        y = If(c) <then_branch = t () => (float[4,4] p) {{ p = MatMul(x, w) }},
+                   else_branch = e () => (float[4,4] r) {{ q = Relu(x) d = Det(q) r = Mul(q, d) }}> }}""",
+        w=weight(4, 4),
+        **weights,
+    )
+
+
+def test_a_graph_that_is_taken_whole_is_one_partition():
+    found = fit(cnn(), NETWORK)
+    assert (found.work_share, found.partitions, found.nodes, found.taken, found.cuts) == (1, 1, 7, 7, {})
+
+
+def test_the_share_is_of_work_and_not_of_nodes():
+    found = fit(cnn(), "xnnpack")
+    assert (found.taken, dict(found.cuts)) == (5, {"GlobalAveragePool": 1, "Flatten": 1})
+    assert 0.999 < found.work_share < 1
+
+
+def test_placed_gives_each_node_with_the_reason_for_a_refusal():
+    placed = analysed(between_convolutions("b = Mish(a) ", opset=18)).placed(FitQuery(NETWORK))
+    assert [(node.output, node.place, node.why) for node in placed] == [
+        ("a", "target", ""),
+        ("b", "cpu", "not among its operators"),
+        ("y", "target", ""),
+    ]
+    assert [node.work for node in placed] == [8 * 14 * 14 * 72, 8 * 14 * 14, 8 * 12 * 12 * 72]
+
+
+def test_an_operator_is_taken_in_parts_where_ort_expands_it():
+    model = between_convolutions("b = HardSwish(a)")
+    assert outcome(model, PROGRAM) == (1, {})
+    assert outcome(model, PROGRAM, ort_version="1.24") == (2, {"HardSwish": 1})
+
+
+@pytest.mark.parametrize(
+    ("version", "pads", "cut"),
+    [
+        ("1.24.4", (0, 0, 1, 1), True),
+        ("1.26.0", (0, 0, 1, 1), False),
+        (None, (0, 0, 1, 1), False),
+        (None, (1, 0, 0, 0), True),
+    ],
+)
+def test_reflect_padding_on_core_ml_depends_on_version_and_axes(version, pads, cut):
+    model = between_convolutions('b = Pad<mode="reflect">(a, p)', p=ints(*pads, *pads))
+    assert outcome(model, PROGRAM, ort_version=version) == ((2, {"Pad": 1}) if cut else (1, {}))
+
+
+@pytest.mark.parametrize(
+    ("opset", "version", "cut"), [(18, "1.24.3", False), (19, "1.24.3", True), (19, "1.32", False)]
+)
+def test_resize_on_cuda_depends_on_opset_and_version(opset, version, cut):
+    model = between_convolutions("b = Resize(a, , s)", opset=opset, s=np.array([1, 1, 2, 2], np.float32))
+    assert outcome(model, "cuda", ort_version=version) == ((2, {"Resize": 1}) if cut else (1, {}))
+
+
+@pytest.mark.parametrize(("kind", "share"), [("int8", 1), ("uint8", 0)])
+def test_cuda_multiplies_only_signed_integers(kind, share):
+    model = parse(f"({kind}[4,4] x) => (int32[4,4] y) {{ y = MatMulInteger(x, w) }}", w=np.ones((4, 4), np.int8))
+    assert fit(model, "cuda").work_share == share
+
+
+def test_tensorrt_needs_symmetric_quantisation():
+    assert outcome(quantised(0), "tensorrt") == (1, {})
+    assert fit(quantised(3), "tensorrt").cuts == {"QuantizeLinear": 2, "DequantizeLinear": 2}
+
+
+def test_a_quantised_group_is_taken_or_left_as_one():
+    assert outcome(quantised(3, np.uint8), "nnapi") == (1, {})
+    assert fit(quantised(3), "xnnpack").cuts == {"QuantizeLinear": 1, "DequantizeLinear": 1}  # those at the two ends
+    assert fit(quantised(3, shape="n,8,16,16"), "qnn").taken == 0
+    assert fit(quantised(3), NETWORK).taken == 0
+
+
+def test_half_precision_needs_the_newer_core_ml_format():
+    assert fit(cnn(kind="float16"), NETWORK).work_share == 0
+    assert fit(cnn(kind="float16"), PROGRAM).work_share > 0.99
+
+
+@pytest.mark.parametrize("operators", ["qnn", "nnapi"])
+def test_providers_that_need_fixed_shapes_follow_the_pins(operators):
+    model = cnn("n,3,h,64")
+    assert fit(model, operators).work_share == fit(model, operators, pins=(("h", 64),)).work_share == 0
+    assert fit(model, operators, pins=(("n", 2), ("h", 64))).work_share == 1
+    assert fit(model, operators, all_pinned=True).work_share == 1
+
+
+def test_a_provider_can_be_told_to_refuse_free_axes():
+    assert fit(cnn("n,3,64,64"), NETWORK).work_share == 1
+    assert fit(cnn("n,3,64,64"), NETWORK, static_only=True).work_share == 0
+
+
+def test_a_free_batch_is_told_from_a_free_image():
+    assert fit(cnn("n,3,64,64"), "xnnpack").work_share > 0.99
+    assert fit(cnn("1,3,h,w"), "xnnpack").work_share < 0.01
+
+
+def test_an_operator_may_be_for_the_plugin_only():
+    model = between_convolutions("b = Softplus(a)")
+    assert [fit(model, "qnn", plugin=plugin).partitions for plugin in (False, True)] == [2, 1]
+
+
+def test_shape_arithmetic_folds_away_once_the_axes_are_pinned():
+    model = between_convolutions(
+        "s = Shape(a) b = Reshape(a, s)", signature="(float[n,8,16,16] x) => (float[?,?,?,?] y)"
+    )
+    assert operators_of(model) == ["Conv", "Shape", "Reshape", "Conv"]
+    assert operators_of(model, pins=(("n", 1),)) == ["Conv", "Reshape", "Conv"]
+
+
+def test_shape_arithmetic_cuts_only_a_provider_that_compiles():
+    middle = "s = Shape(a) m = Mod(s, big) b = Reshape(a, m)"
+    model = between_convolutions(middle, signature="(float[n,8,16,16] x) => (float[?,?,?,?] y)", big=ints(999))
+    assert outcome(model, "webgpu") == (1, {})
+    assert outcome(model, "onednn") == (2, {})
+    assert fit(model, "onednn").nodes == 3
+
+
+@pytest.mark.parametrize(("opset", "cuts"), [(13, {"Reshape": 1, "Conv": 1}), (14, {"Reshape": 1})])
+def test_core_ml_stops_where_ort_loses_the_rank(opset, cuts):
+    signature = "(float[n,8,16,16] x) => (float[1] z)"
+    body = "s = Shape(x) b = Reshape(x, s) y = Conv(b, k) z = Size(y)"
+    assert fit(parse(f"{signature} {{ {body} }}", opset=opset, k=weight(8, 8, 3, 3)), PROGRAM).cuts == cuts
+
+
+def test_a_shape_that_the_data_decides_is_never_fixed():
+    model = parse("(float[8] x) => (float[?,?] y) { n = NonZero(x) c = Cast<to=1>(n) y = Relu(c) }")
+    assert fit(model, "qnn", plugin=True).cuts == {"Cast": 1, "Relu": 1}
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "i = Identity(a) d = Dropout(i) b = Cast<to=1>(d)",
+        "b = BatchNormalization(a, v, v, v, v)",
+        "c = Unsqueeze(v, axes) m = Mul(a, c) b = Add(m, c)",
+        "r = Relu(a) b = Pad(r, p)",
+        "c = Concat<axis=0>(first, rest) b = Reshape(a, c)",
+        "s = Shape(a) n = Gather(s, zero) u = Unsqueeze(n, first) c = Concat<axis=0>(u, rest) b = Reshape(a, c)",
+    ],
+)
+def test_the_folded_graph_is_the_one_that_ort_writes(middle, tmp_path):
+    constants = {"axes": ints(1, 2), "p": ints(0, 0, 1, 1, 0, 0, 1, 1), "first": ints(0), "rest": ints(8, 7, 28)}
+    signature = "(float[n,8,16,16] x) => (float[?,?,?,?] y)"
+    model = between_convolutions(middle, signature=signature, v=abs(weight(8)), zero=np.array(0), **constants)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "basic.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert operators_of(model) == [node.op for node in open_model(tmp_path / "basic.onnx").model.graph.nodes]
+
+
+def test_a_constant_condition_leaves_only_its_branch():
+    assert operators_of(branching("", c=np.array(True))) == ["MatMul"]
+    assert operators_of(branching("", c=np.array(False))) == ["Relu", "Det", "Mul"]
+
+
+def test_each_provider_enters_subgraphs_in_its_own_way():
+    model = branching()
+    assert outcome(model, "cuda") == (2, {"Det": 1})
+    assert outcome(model, "tensorrt") == (3, {"If": 1, "Det": 1})
+    assert fit(model, PROGRAM).taken == fit(model, "nnapi", subgraphs=True).taken == 0
+    assert outcome(model, PROGRAM, subgraphs=True) == (3, {"If": 1, "Det": 1})
+
+
+def test_a_forest_is_work_though_it_has_no_products():
+    model = parse("(double[1,4] x) => (float[1,1] y) { c = Cast<to=1>(x) }", domain="ai.onnx.ml")
+    model.graph.node.append(
+        helper.make_node("TreeEnsembleRegressor", ["c"], ["y"], domain="ai.onnx.ml", nodes_values=[0.5] * 2000)
+    )
+    assert fit(model, "cuda").work_share < 0.01
+    assert fit(model, "vitisai").cuts == {"ai.onnx.ml:TreeEnsembleRegressor": 1}
+
+
+def test_a_lenient_list_takes_light_operators_that_it_lacks():
+    assert outcome(between_convolutions("b = Cosh(a)"), "vitisai") == (1, {})
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_partitions_are_counted_as_ort_counts_them(seed):
+    chance, names, lines = random.Random(seed), ["x"], []
+    for index in range(chance.randint(1, 30)):
+        op = chance.choice(["Add", "Mul", "Sum"])  # Core ML has no Sum
+        lines.append(f"t{index} = {op}({chance.choice(names[-4:])}, {chance.choice(names)})")
+        names.append(f"t{index}")
+    model = parse(f"(float[4] x) => ({', '.join(f'float[4] {name}' for name in names[1:])}) {{ {' '.join(lines)} }}")
+    support = SimpleNamespace(is_op_supported=lambda node: node.op_type != "Sum")
+    real, found = check_partitioning(model.graph, support, False), fit(model, PROGRAM)
+    assert (found.partitions, found.taken) == (real.num_partitions, real.num_supported_nodes)
+
+
+def test_what_cannot_be_told_is_none():
+    assert fit(cnn(), "no-such-list") is None
+    assert fit(parse("(float[4] x) => (float[4] y) { y = Identity(x) }"), "cuda") is None
+    shapeless = cnn()
+    shapeless.graph.input[0].type.tensor_type.ClearField("shape")
+    assert analysed(shapeless).placed(FitQuery("cuda")) is None
+
+
+@pytest.mark.parametrize("name", [name for name, expected in small_cases().expected.items() if "hints" in expected])
+def test_any_file_that_can_be_read_gives_a_sound_answer_or_none(name):
+    analysis = analysed(small_cases().path(name))
+    for found in filter(
+        None, (analysis.fit(FitQuery(each, all_pinned=pinned)) for each in list_names() for pinned in (False, True))
+    ):
+        assert 0 <= found.work_share <= 1
+        assert found.taken + sum(found.cuts.values()) == found.nodes
+
+
+def test_an_answer_is_worked_out_once():
+    analysis = analysed(encoder())
+    assert analysis.fit(FitQuery("cuda")) is analysis.fit(FitQuery("cuda"))
+
+
+@pytest.mark.parametrize("name", sorted(list_names()))
+def test_each_list_keeps_to_the_vocabulary(name):
+    found = load_list(name)
+    assert found.source
+    assert found.runs in ("kernels", "partitions")
+    assert found.subgraphs in ("always", "asked", "never")
+    limits = [*found.every, *(limit for limits in found.operators.values() for limit in limits)]
+    assert {key for limit in limits for key in limit} <= {*CHECKS, *SCOPES}
+
+
+def test_nothing_is_imported_until_it_is_asked_for(tmp_path):
+    (path := tmp_path / "model.onnx").write_bytes(cnn().SerializeToString())
+    code = f"""
+import sys, autoep
+from autoep.facts.fit import FitQuery
+from autoep.model.analysis import Analysis
+from autoep.model.source import open_model
+autoep.inspect({str(path)!r})
+print("autoep.placement" in sys.modules)
+Analysis(open_model({str(path)!r}).model, {{}}).fit(FitQuery("cuda"))
+print(*(name in sys.modules for name in ("autoep.placement", "onnx", "numpy")))"""
+    said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+    assert said.split() == ["False", "True", "False", "False"]
+
+
+def scrambled(chance, depth=0):
+    """Real operators with inputs, outputs and attributes at random, so cycles and missing tensors too."""
+    names = ["", "x", "k", "i", "z", *"abcdef"]
+    operators = """Add Cast Concat Constant Conv DequantizeLinear Dropout Expand Gather Identity If Loop MatMul Pad
+        QuantizeLinear Reshape Resize Shape Slice Softmax Split Unsqueeze BatchNormalization CastLike Size Mish"""
+    nodes = []
+    for _ in range(chance.randint(0, 12)):
+        keys = chance.sample(["axis", "to", "mode", "pads", "start", "value", "allowzero"], chance.randint(0, 2))
+        attributes = {key: chance.choice([0, -9, 1, 7, 0.5, "reflect", [1, 2], ["a"]]) for key in keys}
+        if depth < 2 and chance.random() < 0.1:
+            attributes[chance.choice(["then_branch", "else_branch", "axis"])] = scrambled(chance, depth + 1)
+        reads, writes = (
+            chance.choices(names, k=chance.choice(counts)) for counts in ([0, 1, 2, 2, 3], [0, 1, 1, 1, 2])
+        )
+        nodes.append(helper.make_node(chance.choice(operators.split()), reads, writes, **attributes))
+    shape = chance.choice([None, [], [0], ["n", 2], [1, 2, 3, 3], [None, 2, "n"]])
+    ends = ([helper.make_tensor_value_info(name, 1, shape) for name in each] for each in ("x", chance.sample(names, 4)))
+    weights = {"k": weight(2, 2), "i": ints(0, -1), "z": np.array(0)}
+    return helper.make_graph(nodes, "g", *ends, [numpy_helper.from_array(each, name) for name, each in weights.items()])
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_malformed_graph_raises_nothing(seed):
+    chance, answers = random.Random(seed), []
+    for _ in range(50):
+        analysis = analysed(helper.make_model(scrambled(chance), opset_imports=[helper.make_opsetid("", 13)]))
+        answers += (analysis.fit(FitQuery(name, pins=(("n", 2),)[: seed % 2])) for name in sorted(list_names()))
+    assert any(answers)
+    assert all(0 <= found.work_share <= 1 for found in answers if found)

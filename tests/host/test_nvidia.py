@@ -1,0 +1,129 @@
+"""NVIDIA GPUs and libraries. Stand-ins prove the probe's logic and calling convention, not NVIDIA's behaviour."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from autoep import Host
+from autoep.facts.host import Device
+from autoep.host import cuda, nvidia
+from autoep.host.runtime import Runtime
+from tests.support.commands import run_autoep
+
+NVML = """
+#include <string.h>
+#define FIRST(h) ((long)h == 0x100000000L)
+int nvmlInit_v2(void) { return 0; }
+int nvmlShutdown(void) { return 0; }
+int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
+int nvmlDeviceGetHandleByIndex_v2(unsigned i, void **handle) { *handle = (void *)(0x100000000L + i); return 0; }
+int nvmlDeviceGetName(void *h, char *name, unsigned n) { strcpy(name, FIRST(h) ? "A" : "B"); return 0; }
+int nvmlDeviceGetUUID(void *h, char *uuid, unsigned n) { strcpy(uuid, FIRST(h) ? "GPU-aaaa" : "GPU-bbbb"); return 0; }
+int nvmlDeviceGetMemoryInfo(void *h, unsigned long long *memory) { memory[0] = 24000000000ULL; return 0; }
+int nvmlDeviceGetCudaComputeCapability(void *h, int *major, int *minor) { *major = 8; *minor = 9; return 0; }
+"""
+GPU_WHEEL = """
+__version__ = "1.32.0"
+def get_available_providers(): return ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
+"""
+CUDA_13 = ["libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcurand.so.10"]
+CUDNN, TENSORRT = ["libcudnn.so.9"], ["libnvinfer.so.10", "libnvonnxparser.so.10"]
+INTEL = Device("gpu", "intel", "Iris", integrated=True)
+OLD, SMALL, TWIN, LARGE = GPUS = [
+    Device("gpu", "nvidia", name, memory, capability, integrated=False)
+    for name, memory, capability in [("old", 48, "7.5"), ("small", 8, "8.6"), ("twin", 8, "8.9"), ("large", 24, "8.6")]
+]
+
+linux_names = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's library names")
+
+
+@pytest.mark.parametrize(
+    ("environment", "expected"),
+    [
+        ({}, (LARGE, SMALL, TWIN, OLD)),
+        ({"CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, (OLD, SMALL, TWIN, LARGE)),
+        ({"CUDA_VISIBLE_DEVICES": "3, 0"}, (OLD, LARGE)),
+        ({"CUDA_VISIBLE_DEVICES": "0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, (OLD,)),
+        ({"CUDA_VISIBLE_DEVICES": "1,7,0"}, (SMALL,)),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-tw,GPU-"}, (TWIN,)),
+        ({"CUDA_VISIBLE_DEVICES": "-1"}, ()),
+        ({"CUDA_VISIBLE_DEVICES": ""}, ()),
+    ],
+)
+def test_gpus_are_numbered_as_cuda_does(environment, expected):
+    assert nvidia.in_cuda_order([nvidia.Gpu(gpu, f"GPU-{gpu.name}") for gpu in GPUS], environment) == expected
+
+
+def test_the_drivers_gpus_replace_those_of_the_system():
+    on_bus = Device("gpu", "nvidia", "large", 24, integrated=False)
+    assert nvidia.with_driver_facts((on_bus, INTEL, on_bus), (SMALL,), directml=False) == (SMALL, INTEL)
+    assert nvidia.with_driver_facts((INTEL,), (SMALL, OLD), directml=False) == (INTEL, SMALL, OLD)
+    assert nvidia.with_driver_facts((INTEL, on_bus), (SMALL, LARGE), directml=True) == (INTEL, LARGE)
+    jetson = Device("gpu", "nvidia", "NVIDIA Jetson", integrated=True)
+    assert [gpu.integrated for gpu in nvidia.with_driver_facts((jetson,), (SMALL,), directml=False)] == [True]
+
+
+@linux_names
+@pytest.mark.parametrize(
+    ("system", "pip", "problem", "fix"),
+    [
+        ([], [], "libcudart.so.13 does not load.", "onnxruntime-gpu[cuda,cudnn]"),
+        (["libcudart.so.12"], [], "needs CUDA 13, and CUDA 12 is installed", "onnxruntime-gpu<1.27"),
+        ([], ["nvidia/cuda_runtime/lib/libcudart.so.12"], "needs CUDA 13, and CUDA 12 is installed", "pip install"),
+        ([], [f"nvidia/cu13/lib/{each}" for each in CUDA_13], "only as a pip package", "preload_dlls() first"),
+        ([], ["nvidia/cu13/lib/libcudart.so.13"], "libcublasLt.so.13 does not load.", "pip install"),
+        (CUDA_13, [], "libcudnn.so.9 does not load.", "cudnn"),
+        ([*CUDA_13, "libcudnn.so.8"], [], "needs cuDNN 9, and cuDNN 8 is installed", "cudnn"),
+        (CUDA_13 + CUDNN, [], "libnvinfer.so.10 does not load.", "tensorrt-cu13"),
+        (CUDA_13 + CUDNN, [f"tensorrt_libs/{each}" for each in TENSORRT], "only as a pip package", "Import tensorrt"),
+        ([*CUDA_13, *CUDNN, "libnvinfer.so.8"], [], "needs TensorRT 10, and TensorRT 8 is installed", "TensorRT 10"),
+    ],
+)
+def test_a_missing_library_has_a_cause_and_a_fix(save, tmp_path, monkeypatch, system, pip, problem, fix):
+    for file in pip:
+        save("", file)
+    with monkeypatch.context() as patch:
+        patch.setattr(sys, "path", [str(tmp_path)])
+        patch.setattr(cuda, "loads", system.__contains__)
+        found = cuda.obstacle(Runtime(version="1.32.0", cuda_version="13.0"), tensorrt=True)
+    assert problem in found[0]
+    assert fix in found[1]
+
+
+@linux_names
+@pytest.mark.parametrize(("version", "cuda_version", "missing"), [("1.32.0", None, None), ("1.27.0", "13.0", "cufft")])
+def test_the_libraries_follow_the_build(monkeypatch, version, cuda_version, missing):
+    monkeypatch.setattr(cuda, "loads", (CUDA_13 + CUDNN).__contains__)
+    monkeypatch.setattr(cuda, "is_in_pip_package", lambda library: False)
+    found = cuda.obstacle(Runtime(version=version, cuda_version=cuda_version), tensorrt=False)
+    assert missing in found[0] if missing else found is None
+
+
+@linux_names
+@pytest.mark.skipif(not shutil.which("cc"), reason="builds stand-in libraries with cc")
+@pytest.mark.parametrize(
+    ("visible", "devices", "problems"),
+    [
+        ("0,1", ["A", "B"], ["libnvinfer.so.10 does not load.", None]),
+        ("GPU-bb", ["B"], ["libnvinfer.so.10 does not load.", None]),
+        ("", [], ["No NVIDIA GPU is visible."] * 2),
+    ],
+)
+def test_the_whole_probe_against_stand_in_libraries(save, tmp_path, visible, devices, problems):
+    save(GPU_WHEEL, "onnxruntime/__init__.py")
+    save("package_name = 'onnxruntime-gpu'\ncuda_version = '13.0'\n", "onnxruntime/capi/build_and_package_info.py")
+    save("not a library", "libnvinfer.so.10")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", save(NVML, "nvml.c")], check=True)
+    for library in CUDA_13 + CUDNN:
+        shutil.copy(tmp_path / "libnvidia-ml.so.1", tmp_path / library)
+    before = f"sys.path.insert(0, {str(tmp_path)!r})"
+    done = run_autoep("host", "--json", before=before, LD_LIBRARY_PATH=str(tmp_path), CUDA_VISIBLE_DEVICES=visible)
+    host = Host.from_dict(json.loads(done.stdout))
+    assert [(gpu.name, gpu.memory_gb, gpu.compute_capability) for gpu in host.devices if gpu.vendor == "nvidia"] == [
+        (name, 24, "8.9") for name in devices
+    ]
+    assert [status.problem for status in host.providers[:2]] == problems
+    assert "GPU-" not in done.stdout

@@ -1,0 +1,66 @@
+"""What users stored with a release opens whole in every later one."""
+
+import json
+import pickle
+
+import pytest
+
+import autoep
+from autoep import ModelHints, Plan, Range
+from autoep.host.lookup import find_host
+from tests.support.commands import run
+from tests.support.graphs import cnn
+from tests.support.released import FIRST_RELEASE, holds, stored
+
+
+def each_of(pattern):
+    return pytest.mark.parametrize("path", stored(pattern), ids=lambda path: f"{path.parent.name}/{path.name}")
+
+
+@each_of("plan-*.json")
+def test_a_saved_plan_keeps_all_its_data(path):
+    data = json.loads(path.read_bytes())
+    assert holds(Plan.from_dict(data).to_dict(), data)
+
+
+@each_of("plan-*.json")
+def test_a_saved_plan_explains_itself(path):
+    assert Plan.from_dict(json.loads(path.read_bytes())).explain(verbose=True).startswith("Use  ")
+
+
+@each_of("plan-*.pickle")
+def test_a_pickled_plan(path):
+    assert holds(pickle.loads(path.read_bytes()).to_dict(), json.loads(path.with_suffix(".json").read_bytes()))
+
+
+def test_other_pickled_values():
+    values = pickle.loads((FIRST_RELEASE / "values.pickle").read_bytes())
+    assert values["host"].devices == find_host("windows-rtx").devices
+    assert values["hints"].input_shapes == {"x": ("n", 3, 64, 64)}
+    assert values["range"] == Range(1, 8, 64)
+    assert values["config"] == autoep.providers.Cuda(device_id=1, use_tf32=False)
+    assert values["session"] == autoep.providers.SessionConfig(config_entries={"a": "1"})
+
+
+@each_of("host-*.json")
+def test_a_host_snapshot(path):
+    assert holds(autoep.select(ModelHints(), host=path).to_dict()["host"], json.loads(path.read_bytes()))
+
+
+def test_a_rule_file():
+    def plan(**hints):
+        return autoep.select(ModelHints(**hints), host="linux-cuda", rules=FIRST_RELEASE / "rules-1.toml")
+
+    assert plan(task="text-embedding").names == ["CPUExecutionProvider"]
+    assert plan(architecture="convolutional", size_mb=50)[0][1]["prefer_nhwc"] == "1"
+
+
+def test_a_tuning_result_that_chose_an_accelerator():
+    plan = autoep.select(cnn("n,3,64,64"), host="apple-m2", rules=FIRST_RELEASE / "rules-1-tuned.toml")
+    assert plan.to_dict()["targets"] == ["coreml.gpu", "cpu"]
+
+
+def test_a_tuning_result_that_chose_the_cpu(tmp_path):
+    run("example", tmp_path / "example.onnx")
+    tuned = {"host": FIRST_RELEASE / "host-tuned.json", "rules": FIRST_RELEASE / "rules-tuned.toml"}
+    assert "(measured)" in autoep.select(tmp_path / "example.onnx", **tuned).explain()

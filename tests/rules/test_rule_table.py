@@ -1,0 +1,205 @@
+"""The shipped table as a whole: no rule is dead, and no two tie."""
+
+import tempfile
+from functools import cache
+from itertools import chain, combinations, product, zip_longest
+
+import attrs
+import pytest
+
+import autoep
+from autoep import ModelHints, Range
+from autoep.facts.host import Device, ProviderStatus
+from autoep.facts.model import FreeAxis, Quantization, TensorInfo
+from autoep.facts.subject import Subject
+from autoep.facts.workload import Workload
+from autoep.host.lookup import described_names, find_host
+from autoep.rulebook.conditions import all_hold
+from autoep.rulebook.loader import Rules
+from autoep.rulebook.rule import read_rule
+from autoep.rulebook.vocabulary import situation
+from autoep.selection.availability import usable_targets
+from tests.support.graphs import cut_by, parse, weight
+
+SHIPPED = autoep.load_rules()
+# The path that only a user knows, without which the oldest Ryzen AI chips cannot be used.
+XCLBIN = read_rule(
+    {
+        "id": "mine",
+        "target": "vitisai",
+        "effect": "adjust",
+        "when": {"device.family": "phoenix"},
+        "options": {"xclbin": "x"},
+    },
+    "mine.toml",
+)
+_CACHE = tempfile.TemporaryDirectory()
+
+
+def like(name, **changes):
+    return attrs.evolve(find_host(name), **changes)
+
+
+def nvidia(capability, gb=16):
+    return Device("gpu", "nvidia", capability, gb, capability, integrated=False)
+
+
+HOSTS = [
+    *map(find_host, described_names()),
+    like("linux-cpu", core_limit="quota", cpu_features=("avx2",)),
+    like("linux-cpu", ort_version="1.24.1"),
+    like("linux-cpu", providers=(ProviderStatus("XnnpackExecutionProvider"),)),
+    like("linux-cpu", providers=(ProviderStatus("QNNExecutionProvider", reaches=("emulator",)),)),
+    like("intel-core-ultra", cpu_vendor="amd", cpu_features=("avx2",)),
+    like("linux-cuda", devices=(nvidia("7.5"), nvidia("8.9"))),
+    like("windows-rtx", devices=(nvidia("12.0"),), ort_version="1.23.0"),
+    like("windows-rtx", devices=(nvidia("9.0"),)),
+    like("apple-m2", os_version="26.0"),
+    like("ryzen-ai", devices=(Device("npu", "amd", "NPU", family="phoenix"),)),
+]
+
+
+def grid(weights="int8", activations="uint8"):
+    return Quantization((weights,), (activations,), True, activations == "int8", False, None)
+
+
+FIXED = ModelHints(input_shapes={"x": (1, 8)}, precision="fp32", size_mb=100, macs=10**9, architecture="convolutional")
+FREE = attrs.evolve(FIXED, input_shapes={"x": ("n", 8)}, static_shapes=False, operators={"Conv": 1})
+TRAITS = [
+    {},
+    *({"task": task} for task in ("image-classification", "text-generation", "speech-recognition")),
+    {"task": "text-embedding", "size_mb": 900},
+    {"task": "image-classification", "size_mb": 900},
+    {"task": "text-to-speech", "operators": {"ConvTranspose": 1, "STFT": 1}},
+    {"task": "image-to-text", "free_axes": (FreeAxis("x", 0, "n", "spatial", True),)},
+    {"task": "object-detection", "outputs": (TensorInfo("y", "float32", (8,)),)},
+    *({"architecture": each} for each in ("transformer", "trees")),
+    *({"precision": each} for each in ("fp64", "int8-dynamic", "int8-static")),
+    {"precision": "fp16", "operators": {"Pow": 1}, "architecture": "transformer"},
+    {"precision": "qdq", "quantization": grid(), "operators": {"QuantizeLinear": 1}},
+    {"precision": "qdq", "quantization": grid("int16", "uint16"), "architecture": "transformer"},
+    {"size_mb": 0.5, "macs": 10**5, "task": "image-classification"},
+    {"macs": 10**8},
+    {"size_mb": 10**5, "macs": 10**12},
+    {"fused_operators": ("com.microsoft:Gelu",)},
+    {"file_format": "onnx", "node_count": 5000},
+    *({"precompiled_for": (name,), "precision": "fp64"} for name in ("QNN", "VitisAIExecutionProvider")),
+]
+HINTS = [
+    *(attrs.evolve(base, **traits) for traits in TRAITS for base in (FIXED, FREE)),
+    attrs.evolve(FREE, input_shapes={"x:0": ("n", 8)}),
+    attrs.evolve(FIXED, input_shapes={"x": (0, 8)}),
+    ModelHints(),
+    ModelHints(task="tabular"),
+    ModelHints(task="speech-recognition"),
+    ModelHints(task="text-embedding"),
+]
+BRANCHES = ", ".join(
+    f"{n}_branch = {n} () => (float[64,64] {n}3) {{ {n}1 = MatMul(x, w) {n}2 = Hardmax({n}1) {n}3 = MatMul({n}2, w) }}"
+    for n in ("then", "else")
+)
+GRAPHS = [
+    cut_by("Det", 5),
+    cut_by("Det", 30),
+    parse("(float[512,512] x) => (float y) { y = Det(x) }"),
+    parse(
+        f"(float[64,64] x, bool c) => (float[64,64] y) {{ y = If<{BRANCHES}>(c) }}",
+        w=weight(64, 64),
+    ),
+]
+WORKLOADS = [
+    {"cache_dir": cache_dir, **more}
+    for more in (
+        {},
+        *({"goal": goal} for goal in ("startup", "memory", "efficiency")),
+        *({"precision": level} for level in ("full", "fast")),
+        {"workers": 2},
+        {"accepts": "options"},
+        *({"shapes": {"n": size}} for size in (2, Range(1, 2, 4))),
+    )
+    for cache_dir in (None, _CACHE.name)
+]
+# Shown in the explanation, and meant to change nothing else.
+ADVICE = {"shapes.free-image-size", "cpu.int8-saturation", "apple.ane-format", "apple.nothing-known"}
+# Each is a second, more telling reason for what another rule, or the lack of an offer, already does.
+SECOND_REASONS = {
+    "apple.fixed-outputs": "apple.dynamic-shapes",
+    "apple.mlprogram-free-axes": "apple.dynamic-shapes",
+}
+
+
+@cache
+def situations(host):
+    pairs = product(WORKLOADS, HINTS)
+    sized = [(model, call) for call, model in pairs if "shapes" not in call or model.static_shapes is False]
+    return [(model, call, situation(Subject(model), host, Workload(**call))) for model, call in sized]
+
+
+def calls_that_may_fire(*rules):
+    """The hosts take turns, so that a rule for a rare host is soon reached."""
+    hosts = [host for host in HOSTS if all(any(map(rule.covers, usable_targets(host))) for rule in rules)]
+    return filter(None, chain.from_iterable(zip_longest(*(calls_on(host, rules) for host in hosts))))
+
+
+def calls_on(host, rules):
+    if any(rule.reads("fit") for rule in rules):
+        yield from ({"model": graph, "host": host, "hints": {"size_mb": 50}} for graph in GRAPHS)
+    general = [each for rule in rules for each in rule.when if not each.fact.startswith(("config.", "device.", "fit."))]
+    for model, call, now in situations(host):
+        if all_hold(general, now) and not any(all_hold(each, now) for rule in rules for each in rule.unless):
+            yield {"model": model, "host": host, **call}
+
+
+def outcome(call, rules):
+    """What a user could observe but the wording: the order of chains, and what each one is given."""
+    return [
+        (each.providers, each.session_options, each.saved_graph)
+        for each in autoep.select(**call, rules=Rules(rules))._decision.candidates
+    ]
+
+
+@pytest.mark.parametrize("rule", SHIPPED, ids=lambda rule: rule.id)
+def test_every_rule_fires_for_some_input_and_changes_its_plan(rule):
+    table = [each for each in (*SHIPPED, XCLBIN) if each.id != SECOND_REASONS.get(rule.id)]
+    others = [each for each in table if each != rule]
+    for call in calls_that_may_fire(rule):
+        for provider in (None, *(each for each in usable_targets(call["host"]) if rule.options and rule.covers(each))):
+            asked = call | {"provider": provider and str(provider)}
+            try:
+                plan = autoep.select(**asked, rules=Rules(table))
+            except autoep.AutoEPError:
+                continue
+            if any(reason.rule == rule.id for reason in plan._decision.reasons) and (
+                rule.id in plan.explain() if rule.id in ADVICE else differs(asked, table, others)
+            ):
+                return
+    pytest.fail(f"{rule.id} changes no plan")
+
+
+def differs(call, table, others):
+    with_it = outcome(call, table)
+    try:
+        return with_it != outcome(call, others)
+    except autoep.AutoEPError:  # the caller's provider is usable only with this rule's options
+        return True
+
+
+def settings(rule):
+    entries = rule.session.get("config_entries", {})
+    session = {name: value for name, value in rule.session.items() if name != "config_entries"}
+    options = {
+        (leaf, name): value for each in rule.targets for leaf in each.leaves() for name, value in rule.options.items()
+    }
+    return {**entries, **session, **options}
+
+
+def test_no_two_rules_tie_on_an_option():
+    rivals = [
+        (first, second)
+        for first, second in combinations(SHIPPED, 2)
+        if first.priority == second.priority
+        and any(settings(second).get(key, value) != value for key, value in settings(first).items())
+    ]
+    assert rivals
+    for first, second in rivals:
+        assert next(calls_that_may_fire(first, second), None) is None, (first.id, second.id)

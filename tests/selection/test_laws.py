@@ -1,0 +1,191 @@
+"""What holds for every model, host, workload and rule set. The numbers are those of docs/architecture.md."""
+
+import copy
+import json
+import pickle
+
+import attrs
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import autoep
+from autoep.providers.names import KINDS, short_name
+from autoep.providers.registry import find_target
+from autoep.rulebook.loader import Rules
+from autoep.rulebook.rule import read_rule
+from tests.support import strategies
+from tests.support.chains import candidates
+from tests.support.ort_options import check_parses
+from tests.support.strategies import CACHE, SHIPPED, calls
+
+CPU = "CPUExecutionProvider"
+
+
+def precision_of(call):
+    return getattr(call["model"], "precision", "fp32")
+
+
+def in_half_precision(name, options):
+    """By an option that is on, or by OpenVINO's default for a GPU."""
+    switched_on = any(key.endswith(("fp16_enable", "bf16_enable")) for key in options)
+    held = options.get("precision") == "FP32" or '"f32"' in options.get("load_config", "")
+    return switched_on or (options.get("device_type", "").startswith(("GPU", "AUTO")) and not held)
+
+
+@given(calls())
+def test_1_every_chain_names_a_provider_once_and_ends_with_the_cpu(call):
+    for plan in candidates(call):
+        assert plan.names[-1] == CPU
+        assert len(set(plan.names)) == len(plan)
+        assert "AzureExecutionProvider" not in plan.names
+        assert not set(plan.names) & {
+            status.name for status in call["host"].providers if status.reaches == ("emulator",)
+        }
+
+
+@given(calls())
+def test_2_only_usable_providers_with_options_that_this_ort_parses(call):
+    host = call["host"]
+    usable = {CPU, *(status.listed_as or status.name for status in host.providers if not status.problem)}
+    gpus = sum(device.vendor == "nvidia" for device in host.devices)
+    for plan in candidates(call):
+        assert set(plan.names) <= usable
+        assert "DmlExecutionProvider" not in plan.names or len(plan) == 2
+        assert not {"TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider"} <= set(plan.names)
+        for entry, step in zip(plan, plan.to_dict()["providers"], strict=True):
+            assert type(entry) is tuple
+            kind, options = step["provider"], entry[1]
+            check_parses(kind, options, host.ort_version)
+            if kind in ("cuda", "tensorrt", "tensorrt-rtx"):
+                assert int(options.get("device_id", 0)) < (gpus or 99)
+            if options.get("MLComputeUnits") == "CPUAndNeuralEngine" or options.get("device_type") == "NPU":
+                assert any(device.kind == "npu" for device in host.devices)
+
+
+@settings(max_examples=60)
+@given(strategies.full_hosts, st.lists(st.sampled_from(list(KINDS)[1:]), min_size=2, max_size=6, unique=True))
+def test_2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal(host, kinds):
+    offer = read_rule({"id": "mine", "target": kinds[0], "effect": "offer", "then": kinds[1:]}, "mine.toml")
+    model = autoep.ModelHints(static_shapes=True, precision="fp32")
+    plan = autoep.select(model, host=host, rules=Rules([*SHIPPED, offer]), cache_dir=CACHE.name, precision="fast")
+    for candidate in plan._decision.candidates:
+        chain = {step.provider for step in candidate.providers}
+        assert "directml" not in chain or len(chain) == 2
+        assert not {"tensorrt", "tensorrt-rtx"} <= chain
+        for step in candidate.providers:
+            check_parses(step.provider, step.options, host.ort_version)
+
+
+@given(calls(), st.randoms())
+def test_3_the_order_of_rules_does_not_matter(call, random):
+    shuffled = Rules(random.sample(call["rules"], len(call["rules"])))
+    assert autoep.select(**call).to_dict() == autoep.select(**call | {"rules": shuffled}).to_dict()
+
+
+@given(calls())
+def test_4_exclusion_beats_score_and_scores_descend(call):
+    plans = [plan.to_dict() for plan in candidates(call)]
+    excluded = [
+        reason["target"]
+        for reason in plans[0]["reasons"]
+        if not reason["rule"].startswith("autoep.") and reason["effect"] == "exclude"
+    ]
+    banned = [target for target in map(find_target, [*call["exclude"], *excluded]) if target]
+    for target in (target for plan in plans for target in plan["targets"]):
+        assert not any(name.covers(find_target(target)) for name in banned)
+    scores = [plan["score"] for plan in plans]
+    assert scores == sorted(scores, reverse=True)
+    assert plans[0]["targets"] == ["cpu"] or scores[0] > 0
+
+
+@given(calls(), st.sampled_from(["cuda", "tensorrt", "coreml", "directml", "migraphx", "webgpu", "nnapi"]))
+def test_4_the_callers_provider_beats_exclusion_which_is_still_reported(call, kind):
+    name = KINDS[kind].ort
+    call |= {"provider": kind, "exclude": [kind], "precision": "fast"}
+    if any(status.name == name and not status.problem for status in call["host"].providers):
+        plan = autoep.select(**call)
+        assert plan.names == [name, CPU]
+        assert ("autoep.excluded", kind) in [(reason["rule"], reason["target"]) for reason in plan.to_dict()["reasons"]]
+        assert "Despite" in plan.explain()
+    else:
+        with pytest.raises(autoep.AutoEPError, match="cannot use it"):
+            autoep.select(**call)
+
+
+@given(calls())
+def test_5_every_provider_on_the_host_has_a_reason(call):
+    plan = autoep.select(**call)
+    reasons, text = plan.to_dict()["reasons"], plan.explain()
+    for status in call["host"].providers:
+        target = find_target(status.name)
+        kind = short_name(status.name)
+        assert any(reason["reason"] for reason in reasons if reason["target"].split(".")[0] == kind)
+        assert (target.label if target else status.name.removesuffix("ExecutionProvider")) in text
+
+
+@given(calls())
+def test_6_full_lowers_nothing(call):
+    precision = precision_of(call)
+    half = precision in ("fp16", "bf16")
+    gpus = [device for device in call["host"].devices if device.vendor == "nvidia"]
+    for plan in candidates(call | {"precision": "full"}):
+        assert plan.to_dict()["lowerings"] == []
+        for name, options in plan:
+            if name == "CUDAExecutionProvider" and not half and options.get("use_tf32") != "0":
+                assert gpus[int(options.get("device_id", 0))].compute_capability == "7.5"
+            if name == "CoreMLExecutionProvider" and not half:
+                assert options["ModelFormat"] == "MLProgram" or options["MLComputeUnits"] == "CPUOnly"
+            assert half or "tensorrt" not in name.lower()
+            if precision == "fp32":
+                assert not name.startswith(("QNN", "VitisAI"))
+                assert options.get("device_type") != "NPU"
+                assert not in_half_precision(name, options)
+
+
+@given(calls())
+def test_6_native_turns_on_no_optional_lowering_and_nothing_turns_on_graph_capture(call):
+    for plan in candidates(call | {"precision": "native"}):
+        for name, options in plan:
+            assert options.get("enable_cuda_graph") == ("0" if name.startswith("NvTensorRT") else None)
+            assert "enableGraphCapture" not in options
+            assert precision_of(call) in ("fp16", "bf16") or not in_half_precision(name, options)
+
+
+@given(calls())
+def test_7_removing_an_unused_provider_changes_nothing(call):
+    plan, host = autoep.select(**call), call["host"]
+    for unused in (status for status in host.providers if (status.listed_as or status.name) not in plan.names):
+        smaller = attrs.evolve(host, providers=tuple(status for status in host.providers if status != unused))
+        again = autoep.select(**call | {"host": smaller})
+        assert again == plan
+        assert again.to_dict()["session_options"] == plan.to_dict()["session_options"]
+
+
+@given(calls())
+def test_8_a_plan_that_depends_on_pins_says_so_and_is_safe_without_them(call):
+    for plan in candidates(call | {"rules": SHIPPED}):
+        data = plan.to_dict()
+        pinned = "free_dimension_overrides" in data["session_options"]
+        needed = pinned or "graph_optimization_level" in data["session_options"]
+        assert data["needs_session_options"] == needed == ("plan.session_options()" in plan.explain())
+        if pinned and plan.names[0] == "CoreMLExecutionProvider" and precision_of(call) != "fp16":
+            assert plan[0][1]["RequireStaticInputShapes"] == "1"
+
+
+@given(calls())
+def test_the_shipped_scores_keep_to_the_published_bands(call):
+    for plan in candidates(call | {"rules": SHIPPED}):
+        offers = [each["score"] for each in plan.to_dict()["reasons"] if each["effect"] == "offer"]
+        assert -99 <= plan.to_dict()["score"] <= 99
+        assert max(offers) <= 99
+
+
+@given(calls())
+def test_a_plan_survives_json_pickle_and_copy_whole(call):
+    plan = autoep.select(**call)
+    through_json = autoep.Plan.from_dict(json.loads(json.dumps(plan.to_dict())))
+    for twin in (through_json, pickle.loads(pickle.dumps(plan)), copy.copy(plan), copy.deepcopy(plan)):
+        assert twin == plan
+        assert twin.to_dict() == plan.to_dict()
+        assert twin.explain(verbose=True) == plan.explain(verbose=True)

@@ -1,0 +1,19 @@
+"""Running the command line: in this process, or in a new one."""
+
+import os
+import subprocess
+import sys
+
+from click.testing import CliRunner
+
+from autoep.cli import main
+
+
+def run(*arguments, **options):
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)
+
+
+def run_autoep(*arguments, before="", **environment):
+    code = f"import sys; {before}\nfrom autoep.cli import main; main()"
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
