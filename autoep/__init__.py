@@ -8,10 +8,10 @@ plan = autoep.select("model.onnx")
 session = onnxruntime.InferenceSession("model.onnx", plan.session_options(), providers=plan)
 """
 
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 from autoep import providers
+from autoep._support.lazy import lazy_exports
 from autoep._version import __version__
 from autoep.api import inspect, select
 from autoep.errors import AutoEPError
@@ -21,25 +21,22 @@ from autoep.plan.plan import Plan
 from autoep.rulebook.loader import load_rules
 
 if TYPE_CHECKING:
+    from autoep.choosing.choice import choose
     from autoep.facts.model import ModelHints
     from autoep.runtime.checks import verify
     from autoep.runtime.sessions import session
     from autoep.tuning.tune import tune
-    from autoep.variants import choose
 else:
-    _AT_FIRST_USE = {
-        "ModelHints": "facts.model",
-        "choose": "variants",
-        "session": "runtime.sessions",
-        "tune": "tuning.tune",
-        "verify": "runtime.checks",
-    }
-
-    def __getattr__(name: str) -> object:
-        """These are imported when they are first used, which keeps `import autoep` light."""
-        if name not in _AT_FIRST_USE:
-            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        return getattr(import_module(f"autoep.{_AT_FIRST_USE[name]}"), name)
+    __getattr__ = lazy_exports(
+        __name__,
+        {
+            "ModelHints": "facts.model",
+            "choose": "choosing.choice",
+            "session": "runtime.sessions",
+            "tune": "tuning.tune",
+            "verify": "runtime.checks",
+        },
+    )
 
     def __dir__() -> list[str]:
         return __all__

@@ -23,3 +23,7 @@ class MissingFileError(AutoEPError, FileNotFoundError):
 
 class SessionError(AutoEPError, RuntimeError):
     """A session could not be opened as planned, or does not run where its plan says."""
+
+
+class ModelChangedError(InputError):
+    """A model's file was replaced or written to while autoep was using it."""

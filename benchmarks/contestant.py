@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 
 import onnxruntime
 
+from autoep.plan.plan import Plan, state_of
 from autoep.providers import SessionConfig
 from autoep.runtime.ort import cause_of
 from autoep.runtime.worker import wait_until_idle
+from autoep.selection.decision import Candidate
 from benchmarks.corpus.manifest import Spec, feeds
 
 LIMIT = 600
@@ -22,8 +24,14 @@ class Setup(NamedTuple):
     session: SessionConfig = SessionConfig()
 
     @classmethod
-    def of(cls, plan: Any) -> "Setup":
-        return cls(tuple((name, tuple(options.items())) for name, options in plan), plan._session())
+    def of(cls, plan: Plan) -> "Setup":
+        return cls.of_candidate(state_of(plan).chosen)
+
+    @classmethod
+    def of_candidate(cls, candidate: Candidate) -> "Setup":
+        return cls(
+            tuple((step.name, tuple(step.options.items())) for step in candidate.providers), candidate.session_options
+        )
 
     @classmethod
     def plain(cls, names: list[str]) -> "Setup":

@@ -14,12 +14,13 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["autoep"]):
+    import autoep.analysis.derived
+    import autoep.report.explanation
+
     import autoep
-    import autoep.model.derived
-    import autoep.model.reading.diagnosis
-    import autoep.model.reading.ort_file
-    import autoep.placement.predictor
-    import autoep.plan.explanation
+    import autoep.analysis.placement.predictor
+    import autoep.graph.reading.diagnosis
+    import autoep.graph.reading.ort_file
 
 import onnx
 import onnxruntime

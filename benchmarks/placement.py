@@ -13,9 +13,10 @@ from pathlib import Path
 import onnx
 
 import autoep
+from autoep.analysis.model import ModelAnalysis
 from autoep.facts.fit import FitQuery
-from autoep.model.analysis import Analysis
-from autoep.model.source import open_model
+from autoep.graph.source import open_model
+from autoep.rulebook.operator_lists import load_operator_list
 from benchmarks import placement_oracle as oracle
 from benchmarks.corpus.manifest import MODELS, Spec, load_manifest, model_path
 from benchmarks.report import print_table, target
@@ -49,7 +50,7 @@ def built_models(arguments: argparse.Namespace) -> Iterator[tuple[Spec, Path]]:
             print(f"Not built, or not an .onnx file, so left out: {spec['name']}", file=sys.stderr)
 
 
-def pins_of(spec: Spec, analysis: Analysis) -> dict[str, int]:
+def pins_of(spec: Spec, analysis: ModelAnalysis) -> dict[str, int]:
     """Each named axis, at the size of the manifest's typical call."""
     whole, named = spec.get("shapes", {}), spec.get("dims", {})
     return {
@@ -68,7 +69,7 @@ def score(models: list[tuple[Spec, Path]], arguments: argparse.Namespace) -> boo
     answers = json.loads(kept.read_text(encoding="utf-8")) if kept and kept.exists() else {}
     counts, rows = {name: Counter[str]() for name in TARGETS}, []
     for spec, path in models:
-        analysis = Analysis(open_model(path).model, {})
+        analysis = ModelAnalysis(open_model(path).model)
         pinned = pins_of(spec, analysis) if spec["name"] in arguments.pin else {}
         for pins in [{}, pinned] if pinned else [{}]:
             case = spec["name"] + (", pinned" if pins else "")
@@ -84,12 +85,18 @@ def score(models: list[tuple[Spec, Path]], arguments: argparse.Namespace) -> boo
     return target(f"verdicts agree: {total['agree']} of {total['pairs']}", total["agree"] >= 0.9 * total["pairs"])
 
 
-def compare(analysis: Analysis, name: str, pins: dict[str, int], real: oracle.Answer, count: Counter[str]) -> str:
+def compare(analysis: ModelAnalysis, name: str, pins: dict[str, int], real: oracle.Answer, count: Counter[str]) -> str:
     if "failed" in real:
         count["no answer"] += 1
         return real["failed"]
     # The checker refuses every node with a free axis, as Core ML does under RequireStaticInputShapes.
-    fit = analysis.fit(FitQuery(name, None, name in oracle.OPENED, tuple(pins.items()), False, name in oracle.CHECKED))
+    query = FitQuery(
+        load_operator_list(name),
+        plugin=name in oracle.OPENED,
+        pins=tuple(pins.items()),
+        static_only=name in oracle.CHECKED,
+    )
+    fit = analysis.fit(query)
     share, partitions = (fit.work_share, fit.partitions) if fit else (0, 0)
     said, truth = fits(share, partitions), fits(real["share"], real["partitions"])
     count.update(["pairs", "agree" if said == truth else "false fit" if said else "missed fit"])

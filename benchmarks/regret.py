@@ -14,8 +14,9 @@ import onnxruntime
 
 import autoep
 from autoep.host.probe import this_host
+from autoep.plan.plan import state_of
 from autoep.samples import compare, is_random, tolerance_for
-from autoep.tuning.contenders import Field
+from autoep.tuning.contenders import Lineup
 from benchmarks.contestant import Contestant, Setup
 from benchmarks.corpus.manifest import Spec, feeds
 from benchmarks.regret_chart import chart
@@ -41,12 +42,8 @@ def strategies(spec: Spec, path: Path, budget: float) -> dict[str, Setup]:
 
 def candidates(path: Path) -> dict[Setup, str]:
     """All that `tune` would try."""
-    decision = autoep.select(path)._parts()[0]
-    plans = {
-        each.label: autoep.Plan._of(decision._replace(candidates=(each.candidate,)))
-        for each in Field(decision).contenders()
-    }
-    return {Setup.of(plan): label for label, plan in plans.items()}
+    contenders = Lineup(state_of(autoep.select(path)).basis).contenders()
+    return {Setup.of_candidate(contender.candidate): contender.label for contender in contenders}
 
 
 def measure(spec: Spec, path: Path, budget: float) -> dict[str, Any]:

@@ -14,8 +14,8 @@ import onnxruntime
 import autoep
 from autoep.facts.host import Host, ProviderStatus
 from autoep.host.lookup import find_host
-from autoep.providers.names import KINDS
-from autoep.providers.registry import Target
+from autoep.providers.specs import SPECS
+from autoep.providers.targets import Target
 from autoep.selection.availability import devices_for, usable_targets
 from benchmarks.report import corpus_from_arguments, print_table, target
 
@@ -29,7 +29,9 @@ def like_host(row: Row) -> Host:
     """The described host, with just the providers and the device that the row timed."""
     host, device = find_host(row["like"]["host"]), row["like"].get("device")
     reaches = {kind: (device,) for kind in ("openvino", "qnn") if device}
-    providers = (ProviderStatus(KINDS[kind].ort, reaches=reaches.get(kind)) for kind in {"cpu": 0, **row["values"]})
+    providers = (
+        ProviderStatus(SPECS[kind].ort_name, reaches=reaches.get(kind)) for kind in {"cpu": 0, **row["values"]}
+    )
     return attrs.evolve(host, providers=tuple(providers))
 
 
@@ -44,7 +46,7 @@ def autoep_pick(row: Row, host: Host, path: Path, cache: str) -> str:
 
 def first_available(row: Row) -> str:
     order = onnxruntime.get_all_providers()
-    return min(row["values"], key=lambda kind: order.index(KINDS[kind].ort))
+    return min(row["values"], key=lambda kind: order.index(SPECS[kind].ort_name))
 
 
 def max_performance(host: Host) -> str:
@@ -52,7 +54,7 @@ def max_performance(host: Host) -> str:
 
     def place(leaf: Target) -> tuple[bool, bool, bool, bool, str]:
         integrated = all(device.integrated for device in devices_for(leaf, host))
-        return leaf.hardware != "gpu", integrated, leaf.config.vendor is None, leaf.kind == "cpu", leaf.config.ort_name
+        return leaf.hardware != "gpu", integrated, leaf.spec.vendor is None, leaf.kind == "cpu", leaf.spec.ort_name
 
     return min((leaf for leaf in usable_targets(host) if leaf.hardware in ("gpu", "cpu")), key=place).kind
 

@@ -12,8 +12,8 @@ from autoep import providers
 from autoep.cli import main
 from autoep.facts.tasks import MODALITY_OF
 from autoep.host.lookup import described_names
-from autoep.providers.registry import target_names
-from autoep.rulebook.rule import _READERS
+from autoep.providers.targets import GROUPS, target_names
+from autoep.rulebook.tables import RuleTable
 from autoep.rulebook.vocabulary import FACTS
 
 ROOT = Path(__file__).parent.parent
@@ -45,7 +45,7 @@ def test_the_examples_run_and_print_what_the_docs_show(save):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("rules.md", [*FACTS, *_READERS]),
+        ("rules.md", [*FACTS, *RuleTable.__annotations__, *GROUPS]),
         ("hints.md", [*attrs.fields_dict(autoep.ModelHints), *MODALITY_OF]),
         ("providers.md", [*target_names(), *(f.name for c in CONFIGS for f in attrs.fields(c))]),
         ("hosts.md", described_names()),

@@ -1,1 +1,1 @@
-"""The cache folder: the digests that key it, its entries, and listing and clearing them."""
+"""The cache folder: the keys that name its entries, keeping them sound, and listing and clearing them."""

@@ -1,53 +1,94 @@
 """The digest of a model's weights, which keys what is in the cache."""
 
-import contextlib
 import hashlib
 import os
 import re
-import tempfile
-from collections.abc import Callable, Iterable
-from functools import cache, partial
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
-from autoep.cache.folders import DIGESTS
-from autoep.files import opened
-from autoep.model.source import ModelSource
+from autoep._support.files import opened, write_whole
+from autoep._support.stamps import Stamp, stamp_of
+from autoep.errors import AutoEPError
+from autoep.graph.source import ModelSource, changed_meanwhile
 
+DIGESTS = "digests"  # the folder of notes, each of which remembers one file's digest
 
-def weights_digest(source: ModelSource, cache_dir: str) -> Callable[[], str] | None:
-    """Deferred, since most plans need none. None when the weights are not at hand."""
-    if source.files:
-        return cache(partial(_files_digest, source.files, cache_dir))
-    return cache(partial(_content_digest, source.content)) if source.content else None
-
-
-def _content_digest(content: Callable[[], Iterable[bytes | memoryview]]) -> str:
-    digest = hashlib.sha256()
-    for piece in content():
-        digest.update(piece)
-    return digest.hexdigest()
+_NOTE_NAME = re.compile("[0-9a-f]{32}")
+_NOTE = re.compile(rb"(?:settled |unsettled )?(?:-?[0-9]+ ){4}[0-9a-f]{64}")  # autoep 0.1 wrote no first word
+_LONGEST_NOTE = 256
 
 
-def _files_digest(paths: Iterable[Path], cache_dir: str) -> str:
-    """One digest for the content of all these files."""
-    return hashlib.sha256("".join(_file_digest(path, Path(cache_dir, DIGESTS)) for path in paths).encode()).hexdigest()
+class FileDigest(NamedTuple):
+    path: Path
+    stamp: Stamp
+    settled: bool  # no write could have followed without changing the stamp
+    links: tuple[tuple[int, int], ...]
+    sha256: str
+
+    def still_holds(self) -> bool:
+        with suppress(AutoEPError, OSError), opened(self.path, "model file") as file:
+            same_status = stamp_of(file) == self.stamp and _links_to(self.path) == self.links
+            return same_status and (self.settled or hashlib.file_digest(file, "sha256").hexdigest() == self.sha256)
+        return False
 
 
-def _file_digest(path: Path, notes: Path) -> str:
-    """Hashes a file once, and remembers the answer for as long as its status is unchanged."""
+class Weights(NamedTuple):
+    sha256: str
+    files: tuple[FileDigest, ...] = ()
+
+    def check_unchanged(self) -> None:
+        """Raises `ModelChangedError` unless whoever has read the files since they were hashed saw these weights."""
+        for file in self.files:
+            if not file.still_holds():
+                raise changed_meanwhile(file.path)
+
+
+def digest_weights(source: ModelSource, root: str) -> Weights:
+    if source.content:
+        digest = hashlib.sha256()
+        for piece in source.content():
+            digest.update(piece)
+        return Weights(digest.hexdigest())
+    files = tuple(digest_file(path, root) for path in source.files)
+    if files[0].stamp != source.stamp:  # the list of external files came from another graph
+        raise changed_meanwhile(files[0].path)
+    return Weights(hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest(), files)
+
+
+def digest_file(path: Path, root: str) -> FileDigest:
+    """Hash a file, unless a note says that this was done and its stamp has not changed since."""
+    note = Path(root, DIGESTS, hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32])
+    links = _links_to(path)
     with opened(path, "model file") as file:
-        status = os.fstat(file.fileno())
-        stamp = f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
-        note = notes / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32]
-        with contextlib.suppress(OSError, ValueError):
-            # A file changed in the same clock tick as its note may have changed after it.
-            settled = note.stat().st_mtime_ns > status.st_ctime_ns
-            if settled and (remembered := re.fullmatch(f"{stamp} ([0-9a-f]{{64}})", note.read_text("ascii"))):
-                return remembered[1]
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
-    with contextlib.suppress(OSError):  # without the note, the next call only hashes again
-        notes.mkdir(exist_ok=True)
-        with tempfile.NamedTemporaryFile("w", dir=notes, delete=False) as draft:
-            draft.write(f"{stamp} {digest}")
-        os.replace(draft.name, note)
-    return digest
+        stamp = stamp_of(file)
+        status, settled = " ".join(map(str, stamp)), stamp.is_settled()
+        if remembered := re.fullmatch(f"settled {status} ([0-9a-f]{{64}})".encode(), _read_note(note)):
+            return FileDigest(path, stamp, True, links, remembered[1].decode())
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+        if stamp_of(file) != stamp:
+            raise changed_meanwhile(path)
+    with suppress(OSError):  # without the note, the next call only hashes again
+        note.parent.mkdir(exist_ok=True)
+        write_whole(note, f"{'settled' if settled else 'unsettled'} {status} {sha256}".encode())
+    return FileDigest(path, stamp, settled, links, sha256)
+
+
+def is_note(path: Path) -> bool:
+    return bool(_NOTE_NAME.fullmatch(path.name)) and not path.is_symlink() and bool(_NOTE.fullmatch(_read_note(path)))
+
+
+def _read_note(path: Path) -> bytes:
+    with suppress(AutoEPError), opened(path, "note") as file:
+        return file.read(_LONGEST_NOTE)
+    return b""
+
+
+def _links_to(path: Path) -> tuple[tuple[int, int], ...]:
+    """The links on the way to a file. One that is pointed elsewhere and back leaves the file's own stamp as it was."""
+    found = []
+    for part in (path, *path.parents):
+        with suppress(OSError):
+            if part.is_symlink():
+                found.append((part.lstat().st_ino, part.lstat().st_ctime_ns))
+    return tuple(found)

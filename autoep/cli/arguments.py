@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
+from autoep._support.text import quoted
 from autoep.errors import UsageError
 from autoep.facts.shapes import Range, ShapesArgument
-from autoep.text import quoted
 
 
 def parse_shapes(flags: Iterable[str]) -> ShapesArgument:

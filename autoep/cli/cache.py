@@ -5,13 +5,15 @@ from pathlib import Path
 
 import click
 
-from autoep import api
-from autoep.cache.folders import Listed, clear, list_entries, user_folder
+from autoep._support.structuring import unstructure
+from autoep._support.text import megabytes
+from autoep.arguments import cache_folder, fill_from_environment
+from autoep.cache.contents import Listed, clear, list_entries
+from autoep.cache.home import user_folder
 from autoep.cli import flags
 from autoep.cli.output import show, show_json
-from autoep.environment import fill_from_environment
-from autoep.plan.layout import Line, line
-from autoep.text import megabytes
+from autoep.errors import UsageError
+from autoep.report.layout import Line, line
 
 
 @click.command()
@@ -21,12 +23,14 @@ from autoep.text import megabytes
 def cache(action: str, cache_dir: str | None, as_json: bool) -> None:
     """Show the compiled engines and optimised graphs in the cache, or clear them. Other files are left alone."""
     given = fill_from_environment({"cache_dir": cache_dir})[0]["cache_dir"]
-    root = Path(api.cache_folder(given) or user_folder())
+    folder = cache_folder(given) or user_folder()
+    if folder is None:
+        raise UsageError("this user has no home folder, and so no cache of its own. Give --cache-dir.")
+    root = Path(folder)
     removed, kept = clear(root) if action == "clear" else ([], list_entries(root))
-    removed, kept = ([each for each in entries if each.byte_count] for entries in (removed, kept))
+    removed, kept = ([entry for entry in entries if entry.byte_count] for entries in (removed, kept))
     if as_json:
-        listed = {"entries": kept, "removed": removed}
-        show_json({"format": 1, "folder": str(root), **{k: [e._asdict() for e in v] for k, v in listed.items()}})
+        show_json({"format": 1, "folder": folder, "entries": unstructure(kept), "removed": unstructure(removed)})
     elif action == "clear":
         busy = f"; {len(kept)} that another process is building were left" if kept else ""
         show([line(("plain", f"Removed {_total(removed)} from {root}{busy}."))])
@@ -35,7 +39,7 @@ def cache(action: str, cache_dir: str | None, as_json: bool) -> None:
 
 
 def _total(entries: list[Listed]) -> str:
-    size = megabytes(sum(each.byte_count for each in entries) / 1e6)
+    size = megabytes(sum(entry.byte_count for entry in entries) / 1e6)
     return f"{len(entries)} {'entry' if len(entries) == 1 else 'entries'}, {size}"
 
 

@@ -6,23 +6,25 @@ from typing import Any
 import click
 
 from autoep import api
+from autoep._support.files import write_whole
+from autoep._support.text import printable
 from autoep._version import __version__
+from autoep.arguments import fill_from_environment
 from autoep.cli import flags
 from autoep.cli.arguments import parse_shapes
 from autoep.cli.cache import cache
 from autoep.cli.doctor import doctor
+from autoep.cli.example import example_model
 from autoep.cli.explain import explain
 from autoep.cli.flags import Flags
 from autoep.cli.output import show, show_json
 from autoep.cli.reports import hints_report, host_report, rules_report
 from autoep.cli.tune import tune
-from autoep.environment import fill_from_environment
 from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.host.lookup import find_host
-from autoep.plan.layout import line
+from autoep.report.layout import line
 from autoep.rulebook.conditions import never_true
 from autoep.rulebook.loader import load_rules
-from autoep.text import printable
 
 
 class _Commands(click.Group):
@@ -128,13 +130,11 @@ def check_rules(file: str, as_json: bool) -> None:
 @click.argument("file", default="example.onnx")
 def example(file: str) -> None:
     """Write a small image classifier to FILE (example.onnx), to try the other commands on."""
-    from autoep.cli.example import example_model
-
     path, data = Path(file), example_model()
     try:
         if path.exists() and (path.stat().st_size != len(data) or path.read_bytes() != data):
             raise InputError(f"{printable(file)} exists already, and is left as it is. Give another name.")
-        path.write_bytes(data)
+        write_whole(path, data)
     except OSError as error:
         raise InputError(f"cannot write {printable(file)}: {error.strerror}. Give another path.") from None
     click.echo(f"The example is in {printable(file)}", err=True)

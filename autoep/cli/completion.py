@@ -6,7 +6,7 @@ from click import Context, Parameter
 from click.shell_completion import CompletionItem
 
 from autoep.host.lookup import THIS_HOST, described_names
-from autoep.providers.registry import target_names
+from autoep.providers.targets import target_names
 
 ALL_HOSTS = "all"
 

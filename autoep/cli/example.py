@@ -2,14 +2,17 @@
 
 from itertools import pairwise
 
-import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from autoep._support.forking import no_fork
 
 _CHANNELS = (3, 32, 64, 128, 256)
 _CLASSES = 10
 
 
 def example_model() -> bytes:
+    with no_fork:  # both are slow to import
+        import numpy as np
+        from onnx import TensorProto, helper, numpy_helper
+
     random = np.random.default_rng(0)
     nodes, weights, current = [], [], "image"
 

@@ -6,6 +6,9 @@ from typing import Any
 import click
 
 from autoep import api
+from autoep._support.forking import no_fork
+from autoep.arguments import read_arguments
+from autoep.choosing.fleet import choose_each, find_models, plan_fleet
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
 from autoep.cli.check import check_plan
@@ -17,8 +20,8 @@ from autoep.cli.output import show, show_json
 from autoep.errors import UsageError
 from autoep.facts.host import Host
 from autoep.host.lookup import THIS_HOST, described_names, find_host
-from autoep.plan.plan import Plan
-from autoep.variants.fleet import choose_each, find_models, plan_fleet
+from autoep.plan.plan import Plan, report_of
+from autoep.report.text import explanation
 
 
 @click.command()
@@ -60,10 +63,8 @@ def explain(
     if html is not None and is_grid:
         raise UsageError("--html shows one model on one host. Run it once for each.")
     if is_grid:
-        found = find_models(models)
-        rows = plan_fleet(
-            found, list(machines.values()) or [find_host(None)], allow_quantized=allow_quantized, **arguments
-        )
+        found, fleet = find_models(models), list(machines.values()) or [find_host(None)]
+        rows = plan_fleet(found, fleet, read_arguments(arguments, fleet), allow_quantized=allow_quantized)
         names = list(machines) or [THIS_HOST]
         return show_json(grid_data(found, names, rows)) if as_json else show(grid_report(found, names, rows))
 
@@ -72,7 +73,7 @@ def explain(
         return check_plan(models[0], check, arguments, as_json=as_json)
     if is_folder:
         found = find_models(models)
-        choices = choose_each(found, allow_quantized=allow_quantized, **arguments)
+        choices = choose_each(found, read_arguments(arguments), allow_quantized=allow_quantized)
         if html is not None and len(choices) > 1:
             raise UsageError(f"--html shows one model, and this folder has {len(choices)}. Give the file of one.")
         _save_page(choices[0].plan, html)
@@ -81,18 +82,21 @@ def explain(
         return show(folder_report(models[0], choices, found.unreadable, verbose=verbose))
     plan = api.select(models[0], **arguments)
     _save_page(plan, html)
-    return show_json(plan.to_dict()) if as_json else show(plan._lines(verbose))
+    return show_json(plan.to_dict()) if as_json else show(explanation(report_of(plan), verbose=verbose))
 
 
 def _hosts(given: Flags) -> dict[str, Host]:
-    """By the name that each was given as. A snapshot's path may itself hold a comma."""
-    names = [name for flag in given for name in ([flag] if os.path.isfile(flag) else parse_names([flag]) or [flag])]
-    names = [each for name in names for each in (described_names() if name.lower() == ALL_HOSTS else [name])]
+    """The hosts, by the name that each was given as. A snapshot's path may itself hold a comma."""
+    names: list[str] = []
+    for flag in given:
+        for name in [flag] if os.path.isfile(flag) else parse_names([flag]) or [flag]:
+            names += described_names() if name.lower() == ALL_HOSTS else [name]
     return {name: find_host(name) for name in names}
 
 
 def _save_page(plan: Plan, path: str | None) -> None:
     if path is not None:
-        from autoep.cli.page_file import save_page
+        with no_fork:
+            from autoep.cli.page_file import save_page
 
         save_page(plan, path)

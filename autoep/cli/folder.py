@@ -5,13 +5,14 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from autoep.plan.explanation import chain_text
-from autoep.plan.layout import Line, Style, line, row
-from autoep.plan.summary import host_rows, model_summary
-from autoep.text import megabytes
-from autoep.variants.choice import Choice
-from autoep.variants.finding import ModelFile
-from autoep.variants.forms import form_of
+from autoep._support.text import megabytes
+from autoep.choosing.choice import Choice
+from autoep.choosing.finding import ModelFile
+from autoep.choosing.forms import form_of
+from autoep.plan.plan import report_of, state_of
+from autoep.report.layout import Line, Style, line, row
+from autoep.report.summary import chain_text, host_rows, model_summary
+from autoep.report.text import explanation
 
 _FORMAT = 1
 _COLUMN = 14
@@ -23,8 +24,12 @@ def folder_data(choices: Sequence[Choice], unreadable: Mapping[Path, str]) -> di
         return {"path": str(file.path), "form": form_of(file.hints), "reason": why}
 
     models = [
-        {**entry(each.file, each.why), "others": [entry(*other) for other in each.lost], "plan": each.plan.to_dict()}
-        for each in choices
+        {
+            **entry(choice.file, choice.why),
+            "others": [entry(*other) for other in choice.lost],
+            "plan": choice.plan.to_dict(),
+        }
+        for choice in choices
     ]
     return {"format": _FORMAT, "models": models, "unreadable": unreadable_data(unreadable)}
 
@@ -41,10 +46,11 @@ def folder_report(
     folder: str, choices: Sequence[Choice], unreadable: Mapping[Path, str], *, verbose: bool
 ) -> list[Line]:
     if len(choices) == 1:
-        return [*_files(folder, choices[0]), *unreadable_report(unreadable), line(), *choices[0].plan._lines(verbose)]
+        plan = explanation(report_of(choices[0].plan), verbose=verbose)
+        return [*_files(folder, choices[0]), *unreadable_report(unreadable), line(), *plan]
     lines = [line(("strong", f"{folder} holds {len(choices)} different models."))]
     for choice in choices:
-        chain = choice.plan._candidate()
+        chain = state_of(choice.plan).chosen
         lines += [line(), *_row("Model", model_summary(choice.file.hints)), *_files(folder, choice)]
         lines += _row("  Use", chain_text(chain), style="plain")
         lines += [each for note in chain.notes for each in _row("  Warning", note, style="warning")]
@@ -52,7 +58,7 @@ def folder_report(
         *lines,
         line(),
         *unreadable_report(unreadable),
-        *host_rows(choices[0].plan._parts()[0].host, _COLUMN),
+        *host_rows(state_of(choices[0].plan).basis.host, _COLUMN),
         line(("faint", "Give one file, or a folder of one model, for its plan in full.")),
     ]
 

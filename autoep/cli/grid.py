@@ -5,14 +5,15 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from autoep._support.structuring import unstructure
+from autoep._support.text import printable
+from autoep.choosing.choice import Choice
+from autoep.choosing.finding import ModelFile
+from autoep.choosing.fleet import Models, Row
 from autoep.cli.folder import unreadable_data, unreadable_report
-from autoep.plan.layout import WIDTH, Line, line, row
+from autoep.plan.plan import state_of
 from autoep.providers.options import set_fields
-from autoep.structuring import unstructure
-from autoep.text import printable
-from autoep.variants.choice import Choice
-from autoep.variants.finding import ModelFile
-from autoep.variants.fleet import Models, Row
+from autoep.report.layout import WIDTH, Line, line, row
 
 _FORMAT = 1
 _GAP = 2
@@ -36,10 +37,13 @@ def grid_data(models: Models, names: Sequence[str], rows: Sequence[Row]) -> dict
 def _cell_data(cell: Choice | str) -> dict[str, Any]:
     if isinstance(cell, str):
         return {"error": cell}
-    chosen = cell.plan._candidate()
+    chosen = state_of(cell.plan).chosen
     return {
         "path": str(cell.file.path),
-        **{name: unstructure(getattr(chosen, name)) for name in ("targets", "providers", "lowerings", "notes")},
+        "targets": chosen.targets,
+        "providers": unstructure(chosen.providers),
+        "lowerings": chosen.lowerings,
+        "notes": chosen.notes,
         "session_options": unstructure(set_fields(chosen.session_options)),
     }
 
@@ -49,12 +53,13 @@ def grid_report(models: Models, names: Sequence[str], rows: Sequence[Row]) -> li
     short = _short_names([file.path for group in models.groups for file in group])
 
     def title(group: Sequence[ModelFile]) -> str:
-        return min((short[file.path] for file in group), key=len) + f" (+{len(group) - 1})" * (len(group) > 1)
+        name = min((short[file.path] for file in group), key=len)
+        return f"{name} (+{len(group) - 1})" if len(group) > 1 else name
 
     def text(cell: Choice | str) -> str:
         if isinstance(cell, str):
             return f"cannot [{errors.index(cell) + 1}]"
-        targets = cell.plan._candidate().targets
+        targets = state_of(cell.plan).chosen.targets
         chain = ",".join(targets[:-1] or targets).replace(".", "-")
         return f"{chain}: {short[cell.file.path]}" if cell.lost else chain
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from autoep.plan.layout import Line, Style
+from autoep.report.layout import Line, Style
 
 _STYLES: dict[Style, dict[str, Any]] = {
     "plain": {"reset": False},
@@ -16,15 +16,23 @@ _STYLES: dict[Style, dict[str, Any]] = {
     "verdict": {"bold": True, "fg": "green"},
     "faint": {"dim": True},
     "warning": {"fg": "yellow"},
+    "literal": {"reset": False},
 }
-_ASCII = str.maketrans({"→": "->", "·": "|", "█": "#"})
+_STAND_INS = {"→": "->", "·": "|", "█": "#"}  # for a terminal that lacks these
 
 
 def show(lines: Iterable[Line]) -> None:
-    text = "\n".join("".join(click.style(part, **_STYLES[style]) for style, part in line) for line in lines)
-    encoding = sys.stdout.encoding or "ascii"
-    if not encoding.lower().startswith("utf"):  # a pipe on Windows, or a bare C locale
-        text = text.translate(_ASCII).encode(encoding, "backslashreplace").decode(encoding)
+    encoding = (
+        getattr(sys.stdout, "encoding", None) or "ascii"
+    )  # a pipe on Windows is not UTF-8, and a service has none
+    lacking = str.maketrans({sign: plain for sign, plain in _STAND_INS.items() if not sign.encode(encoding, "ignore")})
+
+    def styled(style: Style, text: str) -> str:
+        # An escape still means the same character in a string that is pasted into Python.
+        text = text if style == "literal" else text.translate(lacking)
+        return click.style(text.encode(encoding, "backslashreplace").decode(encoding), **_STYLES[style])
+
+    text = "\n".join("".join(styled(style, part) for style, part in line) for line in lines)
     click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
 
 

@@ -3,25 +3,23 @@
 from collections.abc import Iterable, Mapping
 from functools import partial
 
+from autoep._support.text import listing, magnitude, megabytes, with_fix
 from autoep.facts.host import Host
 from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo
 from autoep.facts.shapes import shape_text
-from autoep.plan.layout import Line, line, row
-from autoep.plan.summary import host_rows
+from autoep.report.layout import Line, line, plain_text, row
+from autoep.report.summary import host_rows
 from autoep.rulebook.rule import Rule
 from autoep.selection.availability import missing_providers
-from autoep.text import listing, magnitude, megabytes, with_fix
 
 _row = partial(row, column=16)
 _MOST_ROWS = 8
 
 
 def hints_report(name: str, hints: ModelHints) -> list[Line]:
-    def judged(label: str, field: str, text: str | None = None) -> list[Line]:
-        value = getattr(hints, field)
-        text = text or ("unknown" if value is None else _yes_no(value) if isinstance(value, bool) else value)
+    def judged(label: str, value: str | bool | None, field: str) -> list[Line]:
         evidence = _row("", hints.evidence.get(field, ""))
-        return [*_row(label, str(text)), *(line(("faint", "".join(part for _, part in each))) for each in evidence)]
+        return [*_row(label, _answer(value)), *(line(("faint", plain_text([parts]))) for parts in evidence)]
 
     work = f"about {magnitude(hints.macs)} multiply-adds a call" if hints.macs is not None else None
     special = {
@@ -32,13 +30,13 @@ def hints_report(name: str, hints: ModelHints) -> list[Line]:
     }
     return [
         *_row("Model", name),
-        *judged("Task", "task"),
-        *judged("Modality", "modality"),
-        *judged("Architecture", "architecture"),
-        *judged("Static shapes", "static_shapes"),
-        *judged("Autoregressive", "autoregressive"),
-        *judged("Precision", "precision", _precision(hints.precision, hints.quantization)),
-        *judged("Work", "macs", work),
+        *judged("Task", hints.task, "task"),
+        *judged("Modality", hints.modality, "modality"),
+        *judged("Architecture", hints.architecture, "architecture"),
+        *judged("Static shapes", hints.static_shapes, "static_shapes"),
+        *judged("Autoregressive", hints.autoregressive, "autoregressive"),
+        *judged("Precision", _precision(hints.precision, hints.quantization), "precision"),
+        *judged("Work", work, "macs"),
         *_rows("", _shares(hints.work.by_operator if hints.work else {})),
         *_row("Size", f"{megabytes(hints.size_mb or 0)}, {magnitude(hints.parameters or 0)} parameters"),
         *_rows("Inputs", map(_tensor, hints.inputs or ())),
@@ -53,8 +51,10 @@ def hints_report(name: str, hints: ModelHints) -> list[Line]:
     ]
 
 
-def _yes_no(value: bool) -> str:
-    return "yes" if value else "no"
+def _answer(value: str | bool | None) -> str:
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    return value or "unknown"
 
 
 def _rows(label: str, texts: Iterable[str]) -> list[Line]:
@@ -116,9 +116,9 @@ def host_report(host: Host) -> list[Line]:
     processor = [
         host.cpu_name or host.cpu_vendor,
         " ".join(host.cpu_features or ()),
-        "emulated" * bool(host.translated),
+        "emulated" if host.translated else None,
     ]
-    idle = (f"{device.name}: {target.config.install}" for device, target in missing_providers(host).items())
+    idle = (f"{device.name}: {target.spec.install}" for device, target in missing_providers(host).items())
     rows = {
         "System": [f"{host.os} {host.os_version or ''}" + (f" · {host.memory_gb:.0f} GB" if host.memory_gb else "")],
         "CPU": [" · ".join(filter(None, processor))],

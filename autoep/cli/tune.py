@@ -9,9 +9,12 @@ from typing import Any
 
 import click
 
+from autoep._support.forking import no_fork
+from autoep._support.text import printable
 from autoep.cli import flags
 from autoep.cli.output import show, show_json
-from autoep.text import printable
+from autoep.plan.plan import report_of
+from autoep.report.text import explanation
 
 _TICK = 0.25
 
@@ -28,21 +31,22 @@ def tune(model: str, inputs: str | None, budget: float, save: str | None, as_jso
 
     Each runs in a process of its own, and must give the CPU's results. A tie keeps the rules' choice.
     """
-    from autoep.tuning.tune import measure
+    with no_fork:
+        from autoep.tuning.tune import measure
 
     with _progress_bar(budget) as progress:
         plan = measure(model, inputs, budget, save, flags.select_arguments(**selection), progress)
     if as_json:
         show_json(plan.to_dict())
     else:
-        show(plan._lines(verbose=False))
+        show(explanation(report_of(plan), verbose=False))
     if save:
         click.echo(f"Saved. To follow it, pass --rules {printable(save)}, or rules= to select or session.", err=True)
 
 
 @contextmanager
 def _progress_bar(budget: float) -> Iterator[Callable[[str], None]]:
-    """Of the budget, on a terminal only. It moves while a trial compiles."""
+    """Show how much of the budget is spent, on a terminal only. It moves while a trial compiles."""
     doing, done, began = ["starting"], threading.Event(), time.monotonic()
 
     def draw() -> None:

@@ -1,26 +1,41 @@
 """How well a graph fits a provider: the question, and the predicted answer."""
 
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import attrs
+
+Limit = Mapping[str, Any]
+
+
+@attrs.frozen(eq=False, repr=False)
+class OperatorList:
+    """One file of rules/operators. docs/placement.md explains the fields."""
+
+    source: str
+    runs: Literal["kernels", "partitions"]
+    subgraphs: Literal["always", "asked", "never"]
+    operators: Mapping[str, tuple[Limit, ...]]
+    every: tuple[Limit, ...]
+    qdq_groups: bool
+    lenient: bool
+    never_alone: frozenset[str]
 
 
 class FitQuery(NamedTuple):
     """All that a prediction depends on, but for the graph."""
 
-    operators: str  # the name of a list in rules/operators
+    operators: OperatorList
     ort_version: str | None = None  # None stands for the newest
     plugin: bool = False
-    pins: tuple[tuple[str, int], ...] = ()  # the axes that the session options will pin
+    pins: tuple[tuple[str, int], ...] = ()  # the axes that the session options will fix
     all_pinned: bool = False  # as if the file had a size for every axis
-    static_only: bool = False  # the provider is told to refuse nodes with free axes
+    static_only: bool = False  # the provider is told to refuse nodes with dynamic axes
     subgraphs: bool = False  # it is told to enter subgraphs, which it otherwise would not
 
 
-@attrs.frozen
-class Fit:
-    """Nodes are counted after constant folding, and without shape arithmetic."""
+class Fit(NamedTuple):
+    """A provider's predicted share of a graph. Nodes are counted after folding, and without shape arithmetic."""
 
     work_share: float  # of the model's work, from 0 to 1
     partitions: int

@@ -1,13 +1,13 @@
 """What is known of a machine."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, Self
 
 import attrs
 
+from autoep._support.structuring import check_format, structure, table, unstructure
 from autoep.errors import InputError
 from autoep.facts.versions import version_key
-from autoep.structuring import check_format, structure, table, unstructure
 
 SNAPSHOT_FORMAT = 1
 
@@ -65,6 +65,8 @@ class ProviderStatus:
 class Host:
     """A machine and its ONNX Runtime. `None` means unknown; for `ort_package`, that none is installed."""
 
+    __module__ = "autoep"  # pickles name the public place
+
     name: str | None = None
     origin: Literal["probed", "described"] = "described"
     os: System
@@ -87,11 +89,8 @@ class Host:
     devices: tuple[Device, ...] = ()
     providers: tuple[ProviderStatus, ...] = ()
 
-    def _build(self, providers: Collection[str]) -> tuple[object, ...]:
-        """All that a model compiled by these providers may depend on."""
-        plugins = [each.plugin_version for each in self.providers if each.plugin and each.name in providers]
-        system = self.os, self.os_version, self.arch, self.cpu_features, self.devices
-        return *system, self.ort_package, self.ort_version, plugins
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self).from_dict, (self.to_dict(),)
 
     def to_dict(self) -> dict[str, Any]:
         """A snapshot as JSON data, which `from_dict` and `host=` replay."""

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from autoep._support.text import quoted
 from autoep.errors import UsageError
 from autoep.facts.shapes import Shape, normal_shape
 from autoep.facts.tasks import find_task
-from autoep.text import quoted
 
 _IMAGE_CHANNELS = (1, 3, 4)
 

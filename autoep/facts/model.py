@@ -5,13 +5,13 @@ from typing import Any, Literal, Self
 
 import attrs
 
+from autoep._support.structuring import pickled_by_keywords, structure, table, unstructure
 from autoep.errors import UsageError
 from autoep.facts.metadata import read_metadata
 from autoep.facts.shapes import InputShapes, is_static, normal_shape
 from autoep.facts.tasks import MODALITY_OF, Modality, task_name
 from autoep.facts.traits import Architecture, AxisRole, Precision
 from autoep.frozen import FrozenDict
-from autoep.structuring import structure, table, unstructure
 
 
 @attrs.frozen
@@ -70,7 +70,9 @@ class ModelHints:
     implies `static_shapes`. docs/hints.md describes each field.
     """
 
-    fingerprint: str | None = None  # first, so that its working memory is freed before the other hints need theirs
+    __module__ = "autoep"  # pickles name the public place
+
+    fingerprint: str | None = None
     task: str | None = attrs.field(default=None, converter=task_name)
     modality: Modality | None = None
     architecture: Architecture | None = None
@@ -109,6 +111,9 @@ class ModelHints:
         for name, value in settled.items():
             object.__setattr__(self, name, value)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled_by_keywords(type(self), self.to_dict())
+
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, object]) -> Self:
         """Reads `task`, `input_shape` (an axis of 0 or less is free) and `model_size_mb`. Ignores other keys."""
@@ -121,6 +126,8 @@ class ModelHints:
 
 
 def _checked(field: "attrs.Attribute[Any]", value: object) -> object:
+    if value is None and field.default is None:
+        return None
     try:
         checked = structure(value, field.type)
     except ValueError as error:

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from autoep._support.text import printable, quoted, unknown
 from autoep.errors import UsageError
-from autoep.text import printable, quoted, unknown
 
 Shape = tuple[int | str | None, ...]
 InputShapes = Mapping[str, Shape | None]
@@ -25,6 +25,8 @@ def _size(value: Any) -> int:
 class Range:
     """The least, usual and greatest size of an axis."""
 
+    __module__ = "autoep"  # pickles name the public place
+
     min: int = attrs.field(converter=_size)
     opt: int = attrs.field(converter=_size)
     max: int = attrs.field(converter=_size)
@@ -32,6 +34,9 @@ class Range:
     def __attrs_post_init__(self) -> None:
         if not self.min <= self.opt <= self.max:
             raise UsageError(f"a range runs least, usual, most; got {self.min}, {self.opt}, {self.max}. Reorder them.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.min, self.opt, self.max)
 
     def __str__(self) -> str:
         return str(self.min) if self.min == self.max else f"{self.min}:{self.opt}:{self.max}"
@@ -99,8 +104,13 @@ def shape_text(shape: Sequence[object] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join('?' if axis is None else printable(axis) for axis in shape)}]"
 
 
+def sizes_text(sizes: int | Range | Sequence[int | Range]) -> str:
+    """As `--shape` takes them."""
+    return ",".join(map(str, sizes)) if isinstance(sizes, Sequence) else str(sizes)
+
+
 def pinnable_names(shapes: InputShapes, file_format: str | None) -> set[str]:
-    """ORT pins by name, so a "?" shared by unrelated axes will not do; a .ort graph is past pinning."""
+    """The axes that ORT can fix. It goes by name, so a shared "?" will not do; a .ort graph is past fixing."""
     names = [axis for shape in shapes.values() for axis in shape or () if isinstance(axis, str)]
     return set() if file_format == "ort" else set(names) - ({"?"} if names.count("?") > 1 else set())
 
@@ -176,10 +186,10 @@ def _sizes_by_name(
     by_axis: Mapping[str, Range], by_input: Mapping[str, tuple[Range, ...]], shapes: InputShapes
 ) -> dict[str, set[Range]]:
     """Every size given for each axis name. Exporters reuse names, so whole inputs may disagree with each other."""
-    found = {name: {size} for name, size in by_axis.items()}
+    found, pinnable = {name: {size} for name, size in by_axis.items()}, pinnable_names(shapes, None)
     for name, sizes in by_input.items():
         for axis, size in zip(shapes[name] or (), sizes, strict=False):
-            if not isinstance(axis, str) or (axis == "?" and axis not in pinnable_names(shapes, None)):
+            if not isinstance(axis, str) or axis not in pinnable:
                 continue
             if by_axis.get(axis, size) != size:
                 raise UsageError(
@@ -188,3 +198,8 @@ def _sizes_by_name(
                 )
             found.setdefault(axis, set()).add(size)
     return found
+
+
+def fits_a_profile(name: str) -> bool:
+    """Whether a shape profile can hold this input's name. ORT splits one at every `:` and `,`, and has no quoting."""
+    return bool(name) and name.isprintable() and not {":", ","} & set(name)

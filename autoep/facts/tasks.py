@@ -2,8 +2,8 @@
 
 from typing import Literal
 
+from autoep._support.text import slug, unknown
 from autoep.errors import UsageError
-from autoep.text import slug, unknown
 
 Modality = Literal["text", "vision", "audio", "tabular"]
 

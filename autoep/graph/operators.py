@@ -3,6 +3,7 @@
 from autoep.graph.types import Node
 
 MS = "com.microsoft:"
+EP_CONTEXT = MS + "EPContext"
 ML = "ai.onnx.ml:"
 
 

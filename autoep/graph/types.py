@@ -3,7 +3,7 @@
 import math
 import struct
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 HEAD_BYTES = 512
 
@@ -124,9 +124,10 @@ class Model(NamedTuple):
     opsets: Mapping[str, int]
     producer: str
     metadata: Mapping[str, str]
-    file_format: str
+    file_format: Literal["onnx", "ort"]
     byte_count: int  # external data included
     warnings: tuple[str, ...] = ()
+    has_all_weights: bool = True  # none lies in a file that is missing, or that may not be read
 
 
 def operator_name(domain: str, op_type: str) -> str:

@@ -2,71 +2,51 @@
 
 import os
 
+from autoep._support.libraries import loads
 from autoep.facts.host import Device, ProviderStatus
+from autoep.host import amd, nvidia
 from autoep.host.failures import attempt
-from autoep.host.runtime import Runtime, openvino_hardware
-
-CUDA, TENSORRT, TENSORRT_RTX = NVIDIA = (
-    "CUDAExecutionProvider",
-    "TensorrtExecutionProvider",
-    "NvTensorRTRTXExecutionProvider",
-)
-DIRECTML = "DmlExecutionProvider"
-
-_Obstacle = tuple[str, str] | None  # a cause and its fix
-
-_ROCM_LIBRARIES = {  # each with the versions that will do
-    "MIGraphXExecutionProvider": {"amdhip64": (7, 6), "migraphx_c": (3,)},
-    "ROCMExecutionProvider": {"amdhip64": (7, 6), "rocblas": (5, 4), "MIOpen": (1,)},
-}
+from autoep.host.runtime import Runtime
+from autoep.providers.base import hooks_for
+from autoep.providers.spec import Libraries, Obstacle, ProviderSpec
+from autoep.providers.specs import SPEC_BY_ORT_NAME
 
 
 def status(name: str, runtime: Runtime, devices: tuple[Device, ...] | None) -> ProviderStatus:
     """What cannot be found out counts in the provider's favour, as do unknown `devices`."""
-    if name == "OpenVINOExecutionProvider":
-        reaches = openvino_hardware()
-        if reaches == ():
-            return ProviderStatus(name, "OpenVINO finds no device.", "Reinstall onnxruntime-openvino.")
-        return ProviderStatus(name, reaches=reaches)
-    problem, fix = attempt(_obstacle, name, runtime, devices) or (None, None)
-    return ProviderStatus(name, problem, fix)
+    spec = SPEC_BY_ORT_NAME.get(name)
+    if spec is None:
+        return ProviderStatus(name)
+    if obstacle := attempt(_unmet_need, spec, devices):
+        return ProviderStatus(name, obstacle.problem, obstacle.fix)
+    return attempt(hooks_for(spec.kind).built_in_status, name, runtime.build) or ProviderStatus(name)
 
 
-def _obstacle(name: str, runtime: Runtime, devices: tuple[Device, ...] | None) -> _Obstacle:
-    def lacks(kind: str | None, vendor: str | None) -> bool:
-        return devices is not None and not any(kind in (None, d.kind) and vendor in (None, d.vendor) for d in devices)
-
-    if name in NVIDIA:
-        from autoep.host import cuda, nvidia
-
-        without_gpu = nvidia.obstacle(attempt(nvidia.visible_gpus))
-        return without_gpu or (None if name == TENSORRT_RTX else cuda.obstacle(runtime, tensorrt=name == TENSORRT))
-    if name in _ROCM_LIBRARIES:
-        return rocm_obstacle(name, lacks("gpu", "amd"))
-    if name == DIRECTML and lacks("gpu", None):
-        return "No graphics adapter was found, other than the software one.", "Install the GPU's DirectX 12 driver."
-    if name == "VitisAIExecutionProvider" and lacks("npu", "amd"):
-        return "No AMD NPU was found.", "It needs a Ryzen AI processor, with the NPU enabled and its driver installed."
-    if name == "QNNExecutionProvider" and lacks(None, "qualcomm"):
-        return "No Qualcomm NPU or GPU was found.", "It needs a Snapdragon with its NPU driver."
+def driver_obstacle(spec: ProviderSpec, devices: tuple[Device, ...] | None) -> Obstacle | None:
+    """What keeps any provider for this vendor's GPUs from working."""
+    if (spec.vendor, spec.hardware) == ("nvidia", "gpu"):
+        return nvidia.obstacle(attempt(nvidia.visible_gpus))
+    if (spec.vendor, spec.hardware) == ("amd", "gpu"):
+        return amd.obstacle(lacks_gpu=_lacks(devices, "gpu", "amd"))
     return None
 
 
-def rocm_obstacle(name: str, lacks_gpu: bool, root: str = "") -> _Obstacle:
-    from autoep.host.libraries import loads
-
-    if os.name == "nt":  # the names below are Linux's
-        return ("No AMD GPU was found.", "Install its driver.") if lacks_gpu else None
-    kfd = f"{root}/dev/kfd"
-    if os.path.exists(kfd):
-        if not os.access(kfd, os.R_OK | os.W_OK):
-            return "This user may not open /dev/kfd.", "Run `sudo usermod -aG render,video $USER`, and log in again."
-    elif not os.path.exists(f"{root}/dev/dxg"):  # WSL reaches the GPU through that, and hides it from /sys
-        if lacks_gpu:
-            return "No AMD GPU was found.", "It needs a GPU that ROCm supports."
-        return "/dev/kfd is missing.", "Install the amdgpu driver; in Docker, pass --device /dev/kfd --device /dev/dri."
-    for library, majors in _ROCM_LIBRARIES[name].items():
-        files = [f"lib{library}.so.{major}" for major in majors]
-        if not any(loads(file) or loads(f"{root}/opt/rocm/lib/{file}") for file in files):
-            return f"{files[0]} does not load.", "Install ROCm from AMD's repository: `sudo apt install rocm migraphx`."
+def library_obstacle(libraries: Libraries) -> Obstacle | None:
+    for versions in libraries.files:
+        if not any(loads(file) or loads(f"{libraries.folder}/{file}") for file in versions):
+            return Obstacle(f"{versions[0]} does not load.", libraries.fix)
     return None
+
+
+def _unmet_need(spec: ProviderSpec, devices: tuple[Device, ...] | None) -> Obstacle | None:
+    if spec.needs_device and _lacks(devices, spec.needs_device.kind, spec.vendor):
+        return spec.needs_device.if_absent
+    if obstacle := driver_obstacle(spec, devices):
+        return obstacle
+    return library_obstacle(spec.libraries) if spec.libraries and os.name != "nt" else None
+
+
+def _lacks(devices: tuple[Device, ...] | None, kind: str | None, vendor: str | None) -> bool:
+    if devices is None:
+        return False
+    return not any(kind in (None, device.kind) and vendor in (None, device.vendor) for device in devices)

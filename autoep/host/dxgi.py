@@ -1,4 +1,4 @@
-"""The GPUs of a Windows machine, in the order that DirectML's `device_id` counts them."""
+"""The GPUs of a Windows machine, in the order that the system numbers them."""
 
 import ctypes
 import re
@@ -49,7 +49,7 @@ def _gpu(description: bytes) -> Device | None:
     label, vendor_id, memory, flags = _DESCRIPTION.unpack(description)
     if flags & _SOFTWARE or vendor_id == _MICROSOFT:
         return None
-    # DirectML runs on anyone's adapter, and leaving one out would shift the numbers of the rest.
+    # Leaving out an adapter of an unknown maker would shift the numbers of the rest.
     vendor = pci.GPU_VENDORS.get(vendor_id, "other")
     name = label.decode("utf-16-le", errors="replace").partition("\0")[0].strip()
     integrated = _is_integrated(vendor, name, memory)

@@ -1,11 +1,12 @@
 """What becomes of a probe that fails: an unknown fact, or a cause that is safe to share."""
 
-import os
 import re
 from collections.abc import Callable
 from typing import ParamSpec, TypeVar
 
-from autoep.text import printable
+from autoep._support.privacy import without_homes, without_names
+from autoep._support.text import printable
+from autoep.providers.specs import SPECS
 
 _Arguments = ParamSpec("_Arguments")
 _Fact = TypeVar("_Fact")
@@ -24,12 +25,7 @@ def attempt(probe: Callable[_Arguments, _Fact], *args: _Arguments.args, **kwargs
 
 def shareable(error: BaseException) -> str:
     """An error as one line for a snapshot: files lose their folders, and the user and machine their names."""
-    text, home = str(error).strip() or type(error).__name__, os.path.expanduser("~")
-    if len(home) > 1:
-        text = text.replace(home, "~")
-    text = re.sub(_FOLDERS, "", text)
-    names = [os.environ.get(variable) for variable in ("USER", "LOGNAME", "USERNAME", "COMPUTERNAME")]
-    names += [os.path.basename(home), os.uname().nodename if hasattr(os, "uname") else None]
-    for name in filter(None, names):
-        text = re.sub(rf"(?<!\w){re.escape(name)}(?!\w)", "...", text, flags=re.IGNORECASE)
+    text = without_homes(str(error).strip() or type(error).__name__)
+    makers = " ".join(f"{spec.vendor} {spec.label}" for spec in SPECS.values())
+    text = without_names(re.sub(_FOLDERS, "", text), "...", keep=makers)
     return printable(" ".join(text.split()))[:_LONGEST_CAUSE].rstrip(".")

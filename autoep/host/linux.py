@@ -1,5 +1,7 @@
 """A Linux or Android machine, from /proc and /sys under a root folder."""
 
+import os
+
 from autoep.facts.host import ARCH_SPELLINGS, CpuFeature
 from autoep.facts.versions import leading_version
 from autoep.host import cgroups, sysfs
@@ -18,6 +20,14 @@ _FLAGS: dict[CpuFeature, set[str]] = {
     "sve": {"sve"},
 }
 _ARM_IMPLEMENTERS = {"0x41": "arm", "0x4e": "nvidia", "0x51": "qualcomm", "0x61": "apple", "0xc0": "ampere"}
+
+
+def this_machine() -> Machine:
+    return machine(os.uname().machine, os.uname().release)
+
+
+def allowed_cores() -> int | None:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
 def machine(processor: str, release: str, root: str = "") -> Machine:

@@ -1,14 +1,13 @@
 """The `host` argument: a `Host`, the name of a described host, or a snapshot file."""
 
 import os
-import tomllib
 from functools import cache
 
+from autoep._support.files import StrPath, read_json, read_shipped, shipped_rules
+from autoep._support.text import listing, quoted, slug, unknown
 from autoep.errors import InputError, MissingFileError, UsageError
 from autoep.facts.host import Host
-from autoep.files import StrPath, read_json, read_text, shipped_rules
 from autoep.host.probe import this_host
-from autoep.text import listing, quoted, slug, unknown
 
 THIS_HOST = "here"
 
@@ -39,6 +38,4 @@ def find_host(host: Host | StrPath | None) -> Host:
 
 @cache
 def _described(name: str) -> Host:
-    return Host.from_dict(
-        {"name": name, **tomllib.loads(read_text(shipped_rules() / "hosts" / f"{name}.toml", "host"))}
-    )
+    return Host.from_dict({"name": name, **read_shipped(shipped_rules() / "hosts" / f"{name}.toml")})

@@ -1,9 +1,18 @@
 """What each system's probe finds out about the hardware."""
 
 import os
+import sys
 from typing import NamedTuple
 
-from autoep.facts.host import Arch, CpuFeature, Device
+from autoep.facts.host import Arch, CpuFeature, Device, System
+
+_SYSTEMS: dict[str, System] = {
+    "linux": "linux",
+    "darwin": "macos",
+    "win32": "windows",
+    "ios": "ios",
+    "android": "android",
+}
 
 
 class Machine(NamedTuple):
@@ -20,6 +29,10 @@ class Machine(NamedTuple):
     memory_gb: float | None = None
     devices: tuple[Device, ...] | None = None
     cpu_name: str | None = None
+
+
+def this_system() -> System:
+    return _SYSTEMS.get(sys.platform, "other")
 
 
 def gigabytes(size: int | None) -> float | None:

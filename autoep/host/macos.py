@@ -1,11 +1,14 @@
 """A Mac or an iPhone, from sysctl."""
 
 import ctypes
+import os
 from collections.abc import Callable
 
 from autoep.facts.host import Arch, CpuFeature, Device
 from autoep.facts.versions import leading_version
-from autoep.host.machine import Machine, cpu_vendor, gigabytes
+from autoep.host.capacity import Capacity, capacity
+from autoep.host.failures import attempt
+from autoep.host.machine import Machine, cpu_vendor
 
 _FEATURES: dict[Arch, dict[CpuFeature, str]] = {
     "x86_64": {"avx2": "avx2_0", "avx512": "avx512f"},
@@ -24,6 +27,14 @@ def sysctl(name: str) -> bytes:
     return b"" if failed else value.raw[: size.value]
 
 
+def this_machine() -> Machine:
+    return machine(os.uname().machine)
+
+
+def allowed_cores() -> None:
+    """Apple's systems have no affinity mask."""
+
+
 def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:
     def number(name: str) -> int | None:
         return int.from_bytes(ask(name), "little") or None
@@ -32,7 +43,8 @@ def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:
         return ask(name).rstrip(b"\0").decode(errors="replace")
 
     arch: Arch = "x86_64" if processor == "x86_64" else "arm64"  # an iPhone gives its model instead
-    cores, translated = number("hw.logicalcpu"), bool(number("sysctl.proc_translated"))
+    size, translated = attempt(capacity) or Capacity(), bool(number("sysctl.proc_translated"))
+    version = leading_version(text("kern.osproductversion"))  # without it, sysctl gives no answers at all
     apple_silicon = arch == "arm64" or translated
     chip = text("machdep.cpu.brand_string")
     # Core ML reaches whatever GPU a Mac has, and the Neural Engine only from an arm64 process.
@@ -41,13 +53,13 @@ def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:
     features = tuple(feature for feature, key in _FEATURES[arch].items() if number(f"hw.optional.{key}"))
     return Machine(
         arch=arch,
-        os_version=leading_version(text("kern.osproductversion")),
-        translated=translated if cores else None,
+        os_version=version,
+        translated=translated if version else None,
         cpu_vendor="apple" if apple_silicon else cpu_vendor(text("machdep.cpu.vendor")),
         cpu_name=text("machdep.cpu.brand_string") or None,
-        cpu_features=features if cores else None,
-        cores=cores,
-        physical_cores=number("hw.physicalcpu"),
-        memory_gb=gigabytes(number("hw.memsize")),
+        cpu_features=features if version else None,
+        cores=size.cores,
+        physical_cores=size.physical_cores,
+        memory_gb=size.memory_gb,
         devices=(gpu, Device("npu", "apple", "Neural Engine")) if arch == "arm64" else (gpu,),
     )

@@ -4,18 +4,19 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import attrs
 
+from autoep._support.forking import no_fork
+from autoep._support.libraries import loads
 from autoep.facts.host import Device
 from autoep.facts.versions import version_key
-from autoep.host.libraries import loads
+from autoep.host.failures import attempt
 from autoep.host.machine import gigabytes
+from autoep.providers.spec import Obstacle
 
 _WINDOWS = sys.platform == "win32"
-_TEXT_BYTES = 96
-_NOT_SUPPORTED = 3
 
 
 class Gpu(NamedTuple):
@@ -29,12 +30,12 @@ def visible_gpus() -> tuple[Device, ...] | None:
     return None if installed is None else in_cuda_order(installed, os.environ)
 
 
-def obstacle(visible: tuple[Device, ...] | None) -> tuple[str, str] | None:
-    """A cause and its fix. A Jetson may have a driver without the library that lists GPUs."""
+def obstacle(visible: tuple[Device, ...] | None) -> Obstacle | None:
+    """Why no NVIDIA GPU can be used. A Jetson may have a driver without the library that lists GPUs."""
     if visible is None and not loads("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
-        return "No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all."
+        return Obstacle("No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all.")
     if visible == ():
-        return "No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES."
+        return Obstacle("No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
     return None
 
 
@@ -56,9 +57,11 @@ def in_cuda_order(installed: Sequence[Gpu], environment: Mapping[str, str]) -> t
     return tuple(visible)
 
 
-def with_driver_facts(found: tuple[Device, ...], nvidia: tuple[Device, ...], directml: bool) -> tuple[Device, ...]:
-    """NVIDIA's driver knows its GPUs better than the system does, and CUDA numbers them its own way."""
-    if directml:  # which counts adapters as the system does, whatever CUDA sees
+def with_driver_facts(
+    found: tuple[Device, ...], nvidia: tuple[Device, ...], *, system_order: bool
+) -> tuple[Device, ...]:
+    """The system's devices, with NVIDIA's as its driver describes them and as CUDA numbers them."""
+    if system_order:  # for a provider that counts adapters as the system does, whatever CUDA sees
         capabilities = {gpu.name: gpu.compute_capability for gpu in nvidia}
         return tuple(attrs.evolve(each, compute_capability=capabilities.get(each.name)) for each in found)
     if any(each.vendor == "nvidia" and each.integrated for each in found):
@@ -79,33 +82,40 @@ def _speed(gpu: Gpu) -> tuple[tuple[int, ...], int]:
 
 @cache
 def installed_gpus() -> tuple[Gpu, ...] | None:
-    """Asks the management library, since starting CUDA itself would break a later fork."""
-    import ctypes
+    """Ask the management library, since starting CUDA itself would break a later fork. None without a driver."""
+    with no_fork:  # the library has a lock of its own too
+        import pynvml
 
-    try:
-        nvml = ctypes.CDLL("nvml.dll" if _WINDOWS else "libnvidia-ml.so.1")
-        if nvml.nvmlInit_v2():
+        try:
+            _start(pynvml)
+        except pynvml.NVMLError:
             return None
-    except (OSError, AttributeError):
-        return None
-    count = ctypes.c_uint()
-    found = []
-    try:
-        if nvml.nvmlDeviceGetCount_v2(ctypes.byref(count)):
+        try:
+            count = pynvml.nvmlDeviceGetCount()
+            handles = [attempt(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
+            return tuple(_describe(pynvml, handle) for handle in handles if handle is not None)
+        except pynvml.NVMLError:
             return None
-        for index in range(count.value):  # a call that fails leaves its zeros, which read as unknown
-            handle, memory, major, minor = ctypes.c_void_p(), (ctypes.c_uint64 * 3)(), ctypes.c_int(), ctypes.c_int()
-            name, uuid = ctypes.create_string_buffer(_TEXT_BYTES), ctypes.create_string_buffer(_TEXT_BYTES)
-            if nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(handle)):
-                continue
-            nvml.nvmlDeviceGetName(handle, name, _TEXT_BYTES)
-            nvml.nvmlDeviceGetUUID(handle, uuid, _TEXT_BYTES)
-            nvml.nvmlDeviceGetCudaComputeCapability(handle, ctypes.byref(major), ctypes.byref(minor))
-            shares_memory = nvml.nvmlDeviceGetMemoryInfo(handle, memory) == _NOT_SUPPORTED
-            label = name.value.decode(errors="replace") or "NVIDIA GPU"
-            capability = f"{major.value}.{minor.value}" if major.value else None
-            device = Device("gpu", "nvidia", label, gigabytes(memory[0]), capability, integrated=shares_memory)
-            found.append(Gpu(device, uuid.value.decode(errors="replace")))
-    finally:
-        nvml.nvmlShutdown()
-    return tuple(found)
+        finally:
+            pynvml.nvmlShutdown()
+
+
+def _start(nvml: Any) -> None:
+    try:
+        nvml.nvmlInit()
+    except nvml.NVMLError_FunctionNotFound:  # a library that has only the older entry point
+        if status := nvml.nvmlLib.nvmlInit_v2():
+            raise nvml.NVMLError(status) from None
+
+
+def _describe(nvml: Any, handle: object) -> Gpu:
+    """A fact that the driver will not give is unknown."""
+    memory, shares_memory = None, False
+    try:
+        memory = nvml.nvmlDeviceGetMemoryInfo(handle).total
+    except nvml.NVMLError as error:
+        shares_memory = error.value == nvml.NVML_ERROR_NOT_SUPPORTED
+    major, minor = attempt(nvml.nvmlDeviceGetCudaComputeCapability, handle) or (0, 0)
+    name = attempt(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
+    device = Device("gpu", "nvidia", name, gigabytes(memory), f"{major}.{minor}" if major else None, shares_memory)
+    return Gpu(device, attempt(nvml.nvmlDeviceGetUUID, handle) or "")

@@ -5,28 +5,28 @@ import sys
 from functools import cache
 from typing import Literal
 
-from autoep.facts.host import Device, Host, System
-from autoep.host import built_in
+from autoep.facts.host import Device, Host
+from autoep.host import built_in, nvidia
 from autoep.host.failures import attempt
-from autoep.host.machine import Machine, number
+from autoep.host.machine import Machine, number, this_system
 from autoep.host.plugins import emulators, plugin_statuses
 from autoep.host.runtime import Runtime, installed_runtime
+from autoep.providers.specs import SPEC_BY_ORT_NAME
 
-_SYSTEMS: dict[str, System] = {
-    "linux": "linux",
-    "darwin": "macos",
-    "win32": "windows",
-    "ios": "ios",
-    "android": "android",
-}
+if sys.platform == "win32":
+    from autoep.host import windows as system
+elif sys.platform == "darwin" or sys.platform == "ios":
+    from autoep.host import macos as system
+else:
+    from autoep.host import linux as system
 
 
 def this_host() -> Host:
     machine, runtime, plugins = _machine(), installed_runtime(), plugin_statuses()
-    cores, core_limit = usable_cores(machine, attempt(_allowed_cores))
+    cores, core_limit = usable_cores(machine, attempt(system.allowed_cores))
     return Host(
         origin="probed",
-        os=_SYSTEMS.get(sys.platform, "other"),
+        os=this_system(),
         os_version=machine.os_version,
         arch=machine.arch,
         translated=machine.translated,
@@ -56,40 +56,18 @@ def usable_cores(machine: Machine, allowed: int | None) -> tuple[int | None, Lit
 
 
 def _devices(found: tuple[Device, ...], runtime: Runtime) -> tuple[Device, ...]:
-    suspected = built_in.CUDA in runtime.providers or any(device.vendor == "nvidia" for device in found)
+    specs = [SPEC_BY_ORT_NAME[name] for name in runtime.providers if name in SPEC_BY_ORT_NAME]
+    vendors = {*(spec.vendor for spec in specs), *(device.vendor for device in found)}
     # WSL and some sandboxes hide the GPU from /sys, but have one of these.
-    if not suspected and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
+    if "nvidia" not in vendors and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
         return found
-    from autoep.host import nvidia
-
     gpus = attempt(nvidia.visible_gpus)
-    return found if gpus is None else nvidia.with_driver_facts(found, gpus, built_in.DIRECTML in runtime.providers)
+    if gpus is None:
+        return found
+    return nvidia.with_driver_facts(found, gpus, system_order=any(spec.numbers_gpus_as_system for spec in specs))
 
 
 @cache
 def _machine() -> Machine:
-    machine = attempt(_ask_system) or Machine()
+    machine = attempt(system.this_machine) or Machine()
     return machine._replace(cores=machine.cores or os.cpu_count())
-
-
-def _ask_system() -> Machine:
-    """Avoids `platform.uname`, which may start a process on Windows."""
-    if sys.platform == "win32":
-        from autoep.host import windows
-
-        return windows.machine(sys.version, "{}.{}.{}".format(*sys.getwindowsversion()))
-    if _SYSTEMS.get(sys.platform) in ("macos", "ios"):
-        from autoep.host import macos
-
-        return macos.machine(os.uname().machine)
-    from autoep.host import linux
-
-    return linux.machine(os.uname().machine, os.uname().release)
-
-
-def _allowed_cores() -> int | None:
-    if sys.platform == "win32":
-        from autoep.host import windows
-
-        return windows.allowed_cores()
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None

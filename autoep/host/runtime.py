@@ -2,25 +2,28 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from autoep.facts.host import Hardware
+from autoep._support.ort import import_onnxruntime
 from autoep.facts.versions import leading_version
+from autoep.frozen import FrozenDict
 from autoep.host.failures import attempt, shareable
+from autoep.host.machine import this_system
 from autoep.host.packages import Distribution, distributions, package_folder
+from autoep.providers.specs import CPU_NAME, plain_wheel_providers
 
 _PLAIN_WHEEL = "onnxruntime"
 _WHEEL_NAMES = ("onnxruntime", "ort_nightly")
-_CPU = "CPUExecutionProvider"
 
 
 class Runtime(NamedTuple):
     package: str | None = None
     version: str | None = None
     providers: tuple[str, ...] = ()  # built in; none if it cannot be imported
-    cuda_version: str | None = None
+    build: Mapping[str, str] = FrozenDict()  # what the wheel says of itself
     problem: str | None = None
     fix: str | None = None
 
@@ -31,19 +34,9 @@ def installed_runtime() -> Runtime:
 
 
 def installed_package() -> str | None:
-    """Without importing it."""
+    """The name of the installed wheel, found without importing it."""
     folder = package_folder("onnxruntime")
     return _build_info(Path(folder)).get("package_name") if folder else None
-
-
-@cache
-def openvino_hardware() -> tuple[Hardware, ...] | None:
-    """What the OpenVINO inside onnxruntime-openvino can drive; None if it does not say."""
-    import onnxruntime
-
-    ids = attempt(lambda: onnxruntime.capi._pybind_state.get_available_openvino_device_ids())
-    kinds: tuple[Hardware, ...] = ("cpu", "gpu", "npu")
-    return None if ids is None else tuple(kind for kind in kinds if any(id.lower().startswith(kind) for id in ids))
 
 
 @cache
@@ -53,24 +46,23 @@ def _runtime_in(location: str) -> Runtime:
     package, version = build.get("package_name", _PLAIN_WHEEL), build.get("__version__", "")
     if package == _PLAIN_WHEEL and len(wheels) == 1 and wheels[0].version == version and _is_published(wheels[0]):
         # Its providers are known, and importing it to ask costs more than all of `select`.
-        apple = ("CoreMLExecutionProvider",) if sys.platform == "darwin" else ()
-        return Runtime(package, version, (*apple, "AzureExecutionProvider", _CPU))
+        return Runtime(package, version, plain_wheel_providers(this_system()))
     problems, providers = [], []
     if len(wheels) > 1:
         both = " and ".join(f"{wheel.name} {wheel.version}" for wheel in wheels)
         problems.append(f"{both} are installed over each other.")
     try:
-        import onnxruntime
+        onnxruntime = import_onnxruntime()
 
         listed = onnxruntime.get_available_providers()
-        version, providers = onnxruntime.__version__, listed[: listed.index(_CPU) + 1]  # plugins follow the CPU
+        version, providers = onnxruntime.__version__, listed[: listed.index(CPU_NAME) + 1]  # plugins follow the CPU
     except Exception as error:  # a broken native library raises whatever it likes
         problems.append(f"ONNX Runtime is installed, but cannot be imported: {shareable(error)}.")
     return Runtime(
         package,
         version if leading_version(version) else None,
         tuple(providers),
-        build.get("cuda_version"),
+        FrozenDict(build | {"__version__": leading_version(version) or "0"}),
         " ".join(problems) or None,
         _repair([wheel.name for wheel in wheels] or [package]) if problems else None,
     )
@@ -78,7 +70,7 @@ def _runtime_in(location: str) -> Runtime:
 
 @cache
 def _remains(search_path: tuple[str, ...]) -> Runtime:
-    """Uninstalling one of two wheels takes the files of both, and pip still believes in the other."""
+    """A wheel whose files are gone. Uninstalling one of two takes those of both, and pip still lists the other."""
     for site in map(Path, search_path):
         names = [each.name for each in distributions(site, *_WHEEL_NAMES) if _is_full_wheel(each)]
         if names and not (site / "onnxruntime" / "__init__.py").exists():
@@ -102,14 +94,14 @@ def _is_full_wheel(distribution: Distribution) -> bool:
 
 
 def _is_published(wheel: Distribution) -> bool:
-    """A source build has the same name, but is installed from a file (`direct_url.json`) or by conda."""
+    """Whether it is PyPI's plain wheel. A source build has that name too, but comes from a file or from conda."""
     installer = _text(wheel.record / "INSTALLER")
     from_index = bool(installer) and "conda" not in installer and not (wheel.record / "direct_url.json").exists()
     return wheel.name == _PLAIN_WHEEL and from_index
 
 
 def _repair(names: list[str]) -> str:
-    """Keeps the accelerated wheel: the plain one is mostly there as some package's dependency."""
+    """The commands that leave one wheel. It is the accelerated one, since the plain one is mostly a dependency."""
     wanted = next((name for name in names if name != _PLAIN_WHEEL), _PLAIN_WHEEL)
     return f"Run `pip uninstall -y {' '.join(dict.fromkeys(names))}`, then `pip install {wanted}`."
 

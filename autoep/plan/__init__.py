@@ -1,1 +1,1 @@
-"""The record of a decision, and its explanation."""
+"""The result of `select`, and its stored form."""

@@ -1,18 +1,19 @@
-"""The result of `select`."""
+"""The result of `select`. Pickles from autoep 0.1 name this module."""
 
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-import attrs
-
+from autoep import report
+from autoep._support.forking import no_fork
 from autoep.errors import UsageError
-from autoep.plan.record import Candidate, Decision, Step
+from autoep.facts.chain import Step
+from autoep.frozen import FrozenDict
+from autoep.plan.state import PlanState
 from autoep.providers.session import SessionConfig
+from autoep.providers.specs import short_name
 
 if TYPE_CHECKING:
-    from onnxruntime import SessionOptions
-
-    from autoep.plan.layout import Line
+    from autoep._support.ort import SessionOptions
 
 Entry = tuple[str, dict[str, str]]
 
@@ -23,87 +24,102 @@ class Plan(list[Entry]):
     `==` compares the pairs alone. Slicing gives a plain list.
     """
 
+    __module__ = "autoep"  # pickles name the public place
+
     def __init__(self, chain: Iterable[Entry] = ()) -> None:
         super().__init__(chain)  # generic code, such as dataclasses.asdict, rebuilds lists through this signature
-        self._decision: Decision | None = None
-        self._rank = 0
-
-    @classmethod
-    def _of(cls, decision: Decision, rank: int = 0) -> Self:
-        plan = cls((step.name, dict(step.options)) for step in decision.candidates[rank].providers)
-        plan._decision, plan._rank = decision, rank
-        return plan
+        self._state: PlanState | None = None
 
     @property
     def names(self) -> list[str]:
         """The provider names alone, for libraries that take no options."""
-        return [name for name, _ in self._pairs()]
+        return [name for name, _ in _pairs(self)]
 
     @property
     def provider_options(self) -> list[dict[str, str]]:
         """The options alone, in the order of `names`."""
-        return [dict(options) for _, options in self._pairs()]
+        return [dict(options) for _, options in _pairs(self)]
 
     @property
     def threads(self) -> int | None:
         """The number of intra-op threads, or None where ORT's default stands."""
-        return self._session().intra_op_num_threads
+        return self._state.chosen.session_options.intra_op_num_threads if self._state else None
 
     @property
     def alternatives(self) -> list["Plan"]:
         """The other candidates, best first."""
-        if self._decision is None:
+        if self._state is None:
             return []
-        ranks = range(len(self._decision.candidates))
-        return [Plan._of(self._decision, rank) for rank in ranks if rank != self._rank]
+        ranks = range(len(self._state.decision.candidates))
+        return [make_plan(self._state._replace(rank=rank)) for rank in ranks if rank != self._state.rank]
 
     def session_options(self, base: "SessionOptions | None" = None) -> "SessionOptions":
         """New session options for this plan, or `base` filled in place where it still has ORT's defaults."""
-        return self._candidate().ort_options(base) if self._decision else SessionConfig().to_ort(base)
+        if self._state is None:
+            return SessionConfig().to_ort(base)
+        return (state_of(self) if self else self._state).chosen.settings_for_ort.to_ort(base)
 
     def explain(self, *, verbose: bool = False) -> str:
         """The verdict and its reasons, as plain text. `verbose` adds every rule and score."""
-        return "\n".join("".join(text for _, text in line) for line in self._lines(verbose))
+        return report.plain_text(report.explanation(report_of(self), verbose=verbose))
 
     def to_dict(self) -> dict[str, Any]:
         """The whole plan as JSON data."""
-        from autoep.plan.stored import write_decision
+        with no_fork:
+            from autoep.plan.stored import write_plan
 
-        return write_decision(*self._parts())
+        return write_plan(state_of(self))
 
     @classmethod
     def from_dict(cls, data: Mapping[str, Any]) -> Self:
         """The plan that `to_dict` or `autoep explain --json` wrote."""
-        from autoep.plan.stored import read_decision
+        with no_fork:
+            from autoep.plan.stored import read_plan
 
-        return cls._of(read_decision(data))
+        return cls()._holding(read_plan(data))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return (Plan, (list(self),)) if self._decision is None else (Plan.from_dict, (self.to_dict(),))
+        return (Plan.from_dict, (self.to_dict(),)) if self._state and self else (Plan, (list(self),))
 
-    def _pairs(self) -> list[Entry]:
-        """ORT takes bare names in the list too, so callers add them."""
-        return [(entry, {}) if isinstance(entry, str) else entry for entry in self]
+    def _holding(self, state: PlanState) -> Self:
+        self[:] = [(step.name, dict(step.options)) for step in state.chosen.providers]
+        self._state = state
+        return self
 
-    def _lines(self, verbose: bool) -> list["Line"]:
-        from autoep.plan.explanation import explanation
 
-        return explanation(*self._parts(), verbose=verbose)
+def make_plan(state: PlanState) -> Plan:
+    return Plan()._holding(state)
 
-    def _session(self) -> SessionConfig:
-        return SessionConfig() if self._decision is None else self._decision.candidates[self._rank].session_options
 
-    def _candidate(self) -> Candidate:
-        return self._parts()[1]
+def has_reasons(plan: Plan) -> bool:
+    return plan._state is not None
 
-    def _parts(self) -> tuple[Decision, Candidate, list[Candidate]]:
-        if self._decision is None:
-            raise UsageError("this plan was rebuilt from a bare list, so it has no reasons. Use the one from select().")
-        others = list(self._decision.candidates)
-        chosen = others.pop(self._rank)
-        # Callers and libraries may edit the list in place; what it holds now is the truth.
-        kinds = {step.name: step.provider for step in chosen.providers}
-        steps = tuple(Step(kinds.get(name, name), name, options) for name, options in self._pairs())
-        targets = dict(zip(kinds, chosen.targets, strict=False))
-        edited = attrs.evolve(chosen, providers=steps, targets=tuple(targets.get(name, name) for name in self.names))
-        return self._decision, edited, others
+
+def state_of(plan: Plan) -> PlanState:
+    """What stands behind a plan. Callers and libraries may edit the list in place, and what it holds now counts."""
+    state = plan._state
+    if state is None:
+        raise UsageError("this plan was rebuilt from a bare list, so it has no reasons. Use the one from select().")
+    if not plan:
+        raise UsageError("this plan's list has been emptied. Put a provider back, or select again.")
+    decided = state.chosen
+    kinds = {step.name: step.provider for step in decided.providers}
+    targets = {step.name: target for step, target in zip(decided.providers, decided.targets, strict=True)}
+    steps = tuple(
+        Step(kinds.get(name, short_name(name)), name, FrozenDict({key: str(value) for key, value in options.items()}))
+        for name, options in _pairs(plan)
+    )
+    if steps == decided.providers:
+        return state
+    edited = decided._replace(providers=steps, targets=tuple(targets.get(step.name, step.name) for step in steps))
+    return state._replace(edited=edited)
+
+
+def report_of(plan: Plan) -> "report.Report":
+    state = state_of(plan)
+    return report.build_report(state.as_ranked(), state.details(), state.trials)
+
+
+def _pairs(plan: Plan) -> list[Entry]:
+    """The entries as pairs. ORT takes bare names in the list too, so callers add them."""
+    return [(entry, {}) if isinstance(entry, str) else entry for entry in plan]

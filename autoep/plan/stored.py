@@ -1,98 +1,193 @@
-"""A decision as JSON data, and back."""
+"""A plan as JSON data, and back."""
 
 from collections.abc import Mapping
-from functools import partial
-from typing import Any
+from typing import Any, NewType, NotRequired, TypedDict
 
 import attrs
 
+from autoep._support.structuring import Checklist, check_format, converter, structure, table, unstructure
 from autoep.errors import InputError
 from autoep.facts.fit import Fit
 from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
-from autoep.facts.subject import Subject
-from autoep.facts.workload import Accepts, Goal, PrecisionLevel, Workload
-from autoep.plan.record import Candidate, Decision, Reason
-from autoep.plan.trials import Trial
-from autoep.structuring import check_format, gather, structure, table, unstructure
+from autoep.facts.trials import Trial
+from autoep.facts.view import CORRECTABLE, CORRECTED, DescribedModel
+from autoep.facts.workload import Accepts, Goal, PrecisionLevel
+from autoep.frozen import FrozenDict
+from autoep.plan.state import PlanState
+from autoep.providers.base import Provider
+from autoep.providers.options import set_fields
+from autoep.providers.reading import from_dict
+from autoep.request import Request, checked_hints
+from autoep.selection.decision import EXCLUDED, REQUESTED, Candidate, Decision, Reason
+from autoep.selection.details import Details
+from autoep.selection.tips import Tip
 
 PLAN_FORMAT = 1
 
-_SECTIONS = {
-    "alternatives": tuple[Candidate, ...],
-    "model": ModelHints,
-    "model_name": str | None,
-    "reasons": tuple[Reason, ...],
-    "undecided": Mapping[str, tuple[str, ...]],
-    "tips": tuple[str, ...],
-    "placement": Mapping[str, Fit],
-    "versions": Mapping[str, str | None],
-    "trials": tuple[Trial, ...],
-}
+HostSnapshot = NewType("HostSnapshot", Host)
+StoredSizes = NewType("StoredSizes", object)  # a size or a Range, or a tuple of them
+StoredChoice = NewType("StoredChoice", object)  # a provider's name, or a typed config
+StoredHints = NewType("StoredHints", FrozenDict[str, Any])
 
 
-def write_decision(decision: Decision, chosen: Candidate, others: list[Candidate]) -> dict[str, Any]:
-    return {
-        "format": PLAN_FORMAT,
-        **_write_candidate(chosen),
-        "alternatives": list(map(_write_candidate, others)),
-        "reasons": unstructure(decision.reasons),
-        "undecided": unstructure(decision.undecided),
-        "placement": unstructure(decision.placement()),
-        "tips": list(decision.tips()),
-        "trials": unstructure(decision.trials),
-        "versions": dict(decision.versions()),
-        "model_name": decision.model.name,
-        "model": decision.model.hints().to_dict(),
-        "host": decision.host.to_dict(),
-        "workload": unstructure(decision.workload._asdict()),
-    }
+class StoredWorkload(TypedDict):
+    goal: Goal
+    precision: PrecisionLevel
+    shapes: Mapping[str, StoredSizes]
+    workers: int
+    cache_dir: str | None
+    from_environment: Mapping[str, str]
+    accepts: NotRequired[Accepts]
 
 
-def _write_candidate(candidate: Candidate) -> dict[str, Any]:
-    data: dict[str, Any] = unstructure(candidate)
-    data["session_options"] = {name: value for name, value in data["session_options"].items() if value is not None}
+class StoredRequest(TypedDict):
+    """The part of the request that `workload` lacks."""
+
+    provider: tuple[StoredChoice, ...]
+    exclude: tuple[str, ...]
+    hints: StoredHints
+
+
+class StoredPlan(TypedDict):
+    """The keys beside those of the chosen candidate. Plans of earlier releases lack some."""
+
+    alternatives: tuple[Candidate, ...]
+    reasons: tuple[Reason, ...]
+    undecided: Mapping[str, tuple[str, ...]]
+    placement: NotRequired[Mapping[str, Fit]]
+    tips: tuple[str, ...]
+    what_if: NotRequired[tuple[Tip, ...]]
+    trials: NotRequired[tuple[Trial, ...]]
+    versions: NotRequired[Mapping[str, str | None]]
+    model_name: str | None
+    model: ModelHints
+    host: HostSnapshot
+    workload: StoredWorkload
+    request: NotRequired[StoredRequest | None]
+
+
+def write_plan(state: PlanState) -> dict[str, Any]:
+    decision, details = state.as_ranked(), state.details()
+    request = details.request
+    workload = {key: getattr(request, key) for key in StoredWorkload.__annotations__}
+    choices = [choice if isinstance(choice, str) else choice.to_dict() for choice in request.provider]
+    rest_of_request = {"provider": choices, "exclude": request.exclude, "hints": request.hints}
+    data: dict[str, Any] = unstructure(
+        {
+            "format": PLAN_FORMAT,
+            **_write_candidate(decision.chosen),
+            "alternatives": list(map(_write_candidate, decision.candidates[1:])),
+            "reasons": decision.reasons,
+            "undecided": decision.undecided,
+            "placement": details.placement,
+            "tips": list(map(str, details.tips)),
+            "what_if": details.tips,
+            "trials": state.trials,
+            "versions": details.versions,
+            "model_name": details.model.name,
+            "model": details.model.to_hints().to_dict(),
+            "host": details.host.to_dict(),
+            "workload": workload,
+            "request": rest_of_request if details.whole_request else None,
+        }
+    )
     return data
 
 
-def read_decision(data: Mapping[str, Any]) -> Decision:
-    """The saved plan comes first among the candidates."""
+def _write_candidate(candidate: Candidate) -> dict[str, Any]:
+    return candidate._asdict() | {"session_options": set_fields(candidate.session_options)}
+
+
+def read_plan(data: Mapping[str, Any]) -> PlanState:
     try:
-        check_format(table(data)["format"], PLAN_FORMAT)
-        if "reasons" not in data:
-            raise ValueError("this is some other JSON, such as a host snapshot, or the answer for a folder or a grid.")
-        chosen = structure({name: data[name] for name in attrs.fields_dict(Candidate) if name in data}, Candidate)
-        whole = {"placement": {}, "versions": {}, "trials": [], **data}  # the earliest plans lack these
-        read = gather((key, partial(structure, whole[key], kind)) for key, kind in _SECTIONS.items())
-        read |= gather((("host", partial(Host.from_dict, data["host"])),))
-        read |= gather((("workload", partial(_read_workload, table(data["workload"]))),))
-        return Decision(
-            candidates=(chosen, *read["alternatives"]),
-            model=Subject(read["model"], name=read["model_name"]),
-            tips=lambda: read["tips"],
-            placement=lambda: read["placement"],
-            versions=lambda: read["versions"],
-            **{key: read[key] for key in ("host", "workload", "reasons", "undecided", "trials")},
-        )
-    except (KeyError, ValueError) as error:
-        cause = f"the key {error} is missing." if isinstance(error, KeyError) else error
-        raise InputError(f"not a valid saved plan (`autoep explain --json` writes one):\n  {cause}") from None
-
-
-def _read_workload(data: Mapping[str, Any]) -> Workload:
-    def size(item: object) -> Any:
-        return structure(item, Range if isinstance(item, Mapping) else int)
-
-    return Workload(
-        goal=structure(data["goal"], Goal),
-        precision=structure(data["precision"], PrecisionLevel),
-        shapes={
-            name: tuple(map(size, item)) if isinstance(item, list) else size(item)
-            for name, item in table(data["shapes"]).items()
-        },
-        workers=structure(data["workers"], int),
-        cache_dir=structure(data["cache_dir"], str | None),
-        from_environment=structure(data["from_environment"], Mapping[str, str]),
-        accepts=structure(data.get("accepts", "session"), Accepts),
+        chosen, stored = _structured(table(data))
+    except ValueError as error:
+        raise InputError(f"not a valid saved plan (`autoep explain --json` writes one):\n  {error}") from None
+    decision = Decision((chosen, *stored["alternatives"]), stored["reasons"], stored["undecided"])
+    fields: dict[str, Any] = {**stored["workload"], **(stored.get("request") or _inferred(decision, stored["model"]))}
+    details = Details(
+        model=DescribedModel(stored["model"], stored["model_name"]),
+        host=stored["host"],
+        request=Request(**fields),
+        versions=stored.get("versions", FrozenDict()),
+        placement=stored.get("placement", FrozenDict()),
+        tips=stored.get("what_if") or tuple(map(Tip, stored["tips"])),
+        whole_request=bool(stored.get("request")),
     )
+    return PlanState(decision, details, trials=stored.get("trials", ()))
+
+
+def _structured(data: Mapping[str, Any]) -> tuple[Candidate, StoredPlan]:
+    """Keys that are not known are passed over, since a later release may add some within one format."""
+    if "format" not in data:
+        raise ValueError("the key 'format' is missing.")
+    check_format(data["format"], PLAN_FORMAT)
+    if "reasons" not in data:
+        raise ValueError("this is some other JSON, such as a host snapshot, or the answer for a folder or a grid.")
+    rest = _known_keys(data, StoredPlan)
+    if isinstance(rest.get("workload"), Mapping):
+        rest["workload"] = _known_keys(rest["workload"], StoredWorkload)
+
+    checklist = Checklist()
+    with checklist.at():
+        chosen = structure(_known_keys(data, Candidate), Candidate)
+    with checklist.at():
+        stored = structure(rest, StoredPlan)
+    checklist.finish(data)
+
+    _check_chain(chosen, checklist)
+    for index, alternative in enumerate(stored["alternatives"]):
+        _check_chain(alternative, checklist, "alternatives", str(index))
+    for index, trial in enumerate(stored.get("trials", ())):
+        with checklist.at("trials", str(index), "providers"):
+            _check_not_empty(trial.providers)
+    checklist.finish(data)
+    return chosen, stored
+
+
+def _known_keys(data: Mapping[str, Any], record: type) -> dict[str, Any]:
+    return {key: value for key, value in data.items() if key in record.__annotations__}
+
+
+def _check_chain(candidate: Candidate, checklist: Checklist, *path: str) -> None:
+    with checklist.at(*path, "providers"):
+        _check_not_empty(candidate.providers)
+    with checklist.at(*path, "targets"):
+        if candidate.providers and len(candidate.targets) != len(candidate.providers):
+            raise ValueError(f"expected one for each of the providers, which number {len(candidate.providers)}.")
+
+
+def _check_not_empty(providers: tuple[object, ...]) -> None:
+    if not providers:
+        raise ValueError("expected one provider or more.")
+
+
+def _inferred(decision: Decision, hints: ModelHints) -> dict[str, Any]:
+    """The rest of the request of a plan from autoep 0.1, as far as its reasons and evidence show it."""
+    values = attrs.asdict(hints, recurse=False)
+    return {
+        "provider": tuple(reason.target for reason in decision.reasons_with_id(REQUESTED)),
+        "exclude": tuple(reason.target for reason in decision.reasons_with_id(EXCLUDED)),
+        "hints": FrozenDict({name: values[name] for name in CORRECTABLE if hints.evidence.get(name) == CORRECTED}),
+    }
+
+
+def _read_size(data: object) -> int | Range:
+    size: int | Range = structure(data, Range if isinstance(data, Mapping) else int)
+    return size
+
+
+def _read_sizes(data: object, _: object) -> object:
+    return tuple(map(_read_size, data)) if isinstance(data, list | tuple) else _read_size(data)
+
+
+def _read_choice(data: object, _: object) -> str | Provider:
+    return data if isinstance(data, str) else from_dict(table(data))
+
+
+converter.register_structure_hook(HostSnapshot, lambda data, _: Host.from_dict(data))
+converter.register_structure_hook(StoredSizes, _read_sizes)
+converter.register_structure_hook(StoredChoice, _read_choice)
+converter.register_structure_hook(StoredHints, lambda data, _: checked_hints(table(data)))

@@ -2,8 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from autoep.providers.registry import from_dict
+from autoep._support.lazy import lazy_exports
+from autoep.providers.base import config_module_name
+from autoep.providers.reading import from_dict
 from autoep.providers.session import SessionConfig
+from autoep.providers.specs import SPECS
 
 if TYPE_CHECKING:
     from autoep.providers.coreml import CoreMl
@@ -22,16 +25,7 @@ if TYPE_CHECKING:
     from autoep.providers.webgpu import WebGpu
     from autoep.providers.xnnpack import Xnnpack
 else:
-
-    def __getattr__(name: str) -> type:
-        """Each config is built when it is first used, which keeps `import autoep` light."""
-        from autoep.providers.names import KINDS
-        from autoep.providers.registry import config_class
-
-        for kind, names in KINDS.items():
-            if names.config == name:
-                return config_class(kind)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    __getattr__ = lazy_exports(__name__, {spec.config: config_module_name(kind) for kind, spec in SPECS.items()})
 
     def __dir__() -> list[str]:
         return __all__

@@ -1,18 +1,25 @@
-"""What every provider config has."""
+"""What every provider's config module has: a typed config, and the hooks that say what its options mean."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple, Self
+from functools import cache
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeVar
 
 import attrs
 
+from autoep._support.lazy import import_late
+from autoep._support.structuring import pickled_by_keywords
+from autoep._support.text import unknown
 from autoep.errors import UnknownOptionError
-from autoep.facts.fit import FitQuery
 from autoep.facts.host import Device, Hardware, Host, ProviderStatus, System
 from autoep.facts.shapes import Sizes
 from autoep.facts.workload import PrecisionLevel
-from autoep.providers.names import KINDS
-from autoep.providers.options import set_fields
-from autoep.text import unknown
+from autoep.providers.options import filled, ort_key, set_fields
+from autoep.providers.spec import Obstacle, Variant
+from autoep.providers.specs import SPECS
+
+if TYPE_CHECKING:
+    from autoep._support.ort import OrtEpDevice
 
 HALF_PRECISIONS = ("fp16", "bf16")
 
@@ -32,12 +39,149 @@ class Objection(NamedTuple):
     options: tuple[str, ...]
 
 
-class Variant(NamedTuple):
-    """One way to use a provider that rules can name, such as `coreml.ane`."""
+class CacheOption(NamedTuple):
+    """An option that names a folder for compiled models."""
 
-    label: str
-    options: Mapping[str, object]
-    hardware: Hardware | None  # None where the provider chooses
+    folder: str
+    switch: str | None = None  # another option, without which the folder is not used
+    on: bool = True  # the value that the switch needs
+
+
+class PlacementOptions(NamedTuple):
+    """How a config bears on which nodes the provider takes."""
+
+    operator_list: str | None
+    static_only: bool = False  # it is told to refuse nodes with dynamic axes
+    subgraphs: bool = False  # it is told to enter subgraphs, which it otherwise would not
+
+
+class Provider:
+    """The options of one execution provider. A field left as `None` is not sent, and rules may fill it."""
+
+    __slots__ = ()
+
+    kind: ClassVar[str]
+    # Copies from the provider's spec, for callers.
+    ort_name: ClassVar[str]
+    label: ClassVar[str]
+    install: ClassVar[str]
+    vendor: ClassVar[str | None]
+    hardware: ClassVar[Hardware]
+    systems: ClassVar[tuple[System, ...] | None]
+    variants: ClassVar[Mapping[str, Variant]]
+    booleans: ClassVar[tuple[str, str]]
+    never_beside: ClassVar[tuple[str, ...]]
+    operators: ClassVar[str | None]  # the provider whose operator list it shares
+    prints: ClassVar[bool]
+    opens_alone: ClassVar[bool]
+
+    def __init_subclass__(cls) -> None:
+        spec = SPECS[cls.kind]
+        cls.ort_name, cls.label, cls.install = spec.ort_name, spec.label, spec.install
+        cls.vendor, cls.hardware, cls.systems = spec.vendor, spec.hardware, spec.systems
+        cls.variants, cls.booleans = spec.variants, spec.booleans
+        cls.prints, cls.opens_alone = spec.prints, spec.opens_alone
+        cls.never_beside = tuple(kind for kind in SPECS if kind != "cpu") if spec.only_beside_cpu else spec.never_beside
+        cls.operators = next((name for name in spec.operator_lists if name in SPECS and name != cls.kind), None)
+        if cls.__module__.startswith("autoep.providers."):
+            cls.__module__ = "autoep.providers"  # pickles name the public place
+
+    def __new__(cls, **options: object) -> Self:
+        fields = attrs.fields_dict(cls)  # type: ignore[arg-type]
+        for name in options:
+            if name not in fields:
+                raise UnknownOptionError(unknown(f"{cls.label} option", name, fields))
+        return object.__new__(cls)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled_by_keywords(type(self), set_fields(self))
+
+    def to_ort(self) -> tuple[str, dict[str, str]]:
+        """The pair that `InferenceSession(providers=[...])` takes."""
+        options = {}
+        for name, value in set_fields(hooks_for(self.kind).stated(self)).items():
+            options[ort_key(type(self), name)] = self.booleans[value] if isinstance(value, bool) else str(value)
+        return self.ort_name, options
+
+    def to_dict(self) -> dict[str, Any]:
+        """The tagged data that `autoep.providers.from_dict` reads."""
+        return {"kind": self.kind, **set_fields(self)}
+
+
+Config = TypeVar("Config", bound=Provider)
+
+
+class Hooks(Generic[Config]):
+    """What a provider's options mean. A config module may have a subclass named `ProviderHooks`."""
+
+    caches: tuple[CacheOption, ...] = ()
+
+    def stated(self, config: Config) -> Config:
+        """The config as ORT is told it, where leaving an option out would be unsafe or ambiguous."""
+        return config
+
+    def variant_options(self, config: Config) -> Mapping[str, Any]:
+        """The options that say which variant this is, spelled as the variants spell them."""
+        return set_fields(config)
+
+    def named_hardware(self, config: Config) -> list[str]:
+        """The kinds of device that the options name."""
+        return []
+
+    def device_index(self, config: Config, devices: Sequence[Device]) -> int:
+        """Which of the devices that it could use the options pick."""
+        return getattr(config, "device_id", None) or 0
+
+    def on_device(self, config: Config, index: int) -> Config:
+        """The config on that device, unless it has picked one or cannot."""
+        return filled(config, {"device_id": index}) if hasattr(config, "device_id") else config
+
+    def placement(self, config: Config) -> PlacementOptions:
+        """Which operator list applies, and what the options change about it."""
+        return PlacementOptions(next(iter(SPECS[config.kind].operator_lists), None))
+
+    def lowerings(self, config: Config, precision: str | None, device: Device | None) -> list[Lowering]:
+        """How a model of this precision would be lowered. It must cover what lowers it when options are absent."""
+        return []
+
+    def with_sizes(self, config: Config, sizes: Sizes) -> Config:
+        """The config, told the sizes of the dynamic axes if it can use them."""
+        return config
+
+    def with_threads(self, config: Config, threads: int) -> Config:
+        """The config, told the session's thread count if it keeps a pool of its own."""
+        return config
+
+    def for_runtime(self, config: Config, host: Host, status: ProviderStatus) -> Config:
+        """The config in the dialect of the host's build."""
+        return config
+
+    def session_entries(self, config: Config, status: ProviderStatus) -> dict[str, str]:
+        """The options that the host's build reads from the session instead."""
+        return {}
+
+    def conflicts(self, config: Config, device: Device | None) -> list[Objection]:
+        """Why ORT would refuse the options together, once rules have filled them."""
+        return []
+
+    def caveat(self, config: Config, precision: str | None) -> str | None:
+        """How the options would miss the device that they aim at."""
+        return None
+
+    # The probe and `session` call these, which may look at the machine.
+
+    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
+        """The provider's own word on whether it works, once its spec's needs are met. `build` describes the wheel."""
+        return ProviderStatus(name)
+
+    def plugin_obstacle(self, gpus: Sequence[Device]) -> Obstacle | None:
+        """Why its plugin is not worth importing, given the GPUs that its vendor's driver lists."""
+        return None
+
+    def plugin_device(self, options: Mapping[str, str], devices: Sequence["OrtEpDevice"]) -> "OrtEpDevice":
+        """Which of its plugin's devices ORT's options ask for."""
+        index = options.get("device_id", "0")
+        return devices[int(index)] if index.isdecimal() and int(index) < len(devices) else devices[0]
 
 
 def by_power(devices: Sequence[Device], *, low: bool) -> int:
@@ -45,102 +189,21 @@ def by_power(devices: Sequence[Device], *, low: bool) -> int:
     return next((index for index, device in enumerate(devices) if device.integrated is low), 0)
 
 
-@attrs.frozen(kw_only=True)
-class Provider:
-    """The options of one execution provider. A field left as `None` is not sent, and rules may fill it."""
+def config_module_name(kind: str) -> str:
+    return kind.replace("-", "_")
 
-    kind: ClassVar[str]
-    ort_name: ClassVar[str]
-    label: ClassVar[str]
-    install: ClassVar[str]  # how to get an ORT that has it
-    vendor: ClassVar[str | None] = None  # whose devices it drives; None for anyone's
-    hardware: ClassVar[Hardware] = "gpu"  # unless its variants say
-    systems: ClassVar[tuple[System, ...] | None] = None  # None for any
-    variants: ClassVar[Mapping[str, Variant]] = {}
-    booleans: ClassVar[tuple[str, str]] = ("0", "1")  # no one spelling suits every provider
-    never_beside: ClassVar[tuple[str, ...]] = ()  # the providers that ORT refuses in one chain with it
-    operators: ClassVar[str | None] = None  # the list in rules/operators, if not the one with its own name
-    prints: ClassVar[bool] = False  # its native library writes to stdout
-    opens_alone: ClassVar[bool] = False  # it crashes if two threads open sessions at once
 
-    def __init_subclass__(cls) -> None:
-        cls.ort_name = KINDS[cls.kind].ort
+@cache
+def config_class(kind: str) -> type[Provider]:
+    config: type[Provider] = getattr(_config_module(kind), SPECS[kind].config)
+    return config
 
-    def __new__(cls, **options: object) -> Self:
-        fields = attrs.fields_dict(cls)
-        for name in options:
-            if name not in fields:
-                raise UnknownOptionError(unknown(f"{cls.label} option", name, fields))
-        return object.__new__(cls)
 
-    def to_ort(self) -> tuple[str, dict[str, str]]:
-        """The pair that `InferenceSession(providers=[...])` takes."""
-        fields = attrs.fields_dict(type(self))
-        return self.ort_name, {
-            fields[name].metadata.get("key", name): self.booleans[value] if isinstance(value, bool) else str(value)
-            for name, value in set_fields(self._stated()).items()
-        }
+@cache
+def hooks_for(kind: str) -> Hooks[Provider]:
+    hooks: Hooks[Provider] = getattr(_config_module(kind), "ProviderHooks", Hooks)()
+    return hooks
 
-    def to_dict(self) -> dict[str, Any]:
-        """The tagged data that `autoep.providers.from_dict` reads."""
-        return {"kind": self.kind, **set_fields(self)}
 
-    def _stated(self) -> Self:
-        """This config as ORT is told it, where leaving an option out would be unsafe or ambiguous."""
-        return self
-
-    def _variant_options(self) -> Mapping[str, Any]:
-        """The options that say which variant this is, spelled as the variants spell them."""
-        return set_fields(self)
-
-    def _hardware(self) -> list[str]:
-        """The kinds of device that these options name."""
-        return []
-
-    def _device_index(self, devices: Sequence[Device]) -> int:
-        """Which of the devices that it could use these options pick."""
-        return getattr(self, "device_id", None) or 0
-
-    def _on_device(self, index: int) -> Self:
-        """This config on that device, unless it has picked one or cannot."""
-        return self._filled({"device_id": index}) if hasattr(self, "device_id") else self
-
-    def _fit_query(self) -> FitQuery:
-        return FitQuery(self.operators or self.kind)
-
-    def _lowerings(self, precision: str | None, device: Device | None) -> list[Lowering]:
-        """How these options would lower a model of this precision."""
-        return []
-
-    def _with_sizes(self, sizes: Sizes) -> Self:
-        """This config, told the sizes of the free axes if it can use them."""
-        return self
-
-    def _with_threads(self, threads: int) -> Self:
-        """This config, told the session's thread count if it keeps a pool of its own."""
-        return self
-
-    def _for_runtime(self, host: Host, status: ProviderStatus) -> Self:
-        """This config in the dialect of the host's build."""
-        return self
-
-    def _session_entries(self, status: ProviderStatus) -> dict[str, str]:
-        """The options that the host's build reads from the session instead."""
-        return {}
-
-    def _cache_options(self, folder: str) -> dict[str, object]:
-        """The options that keep compiled models in `folder`; none if it compiles nothing."""
-        return {}
-
-    def _conflicts(self, device: Device | None) -> list[Objection]:
-        """Why ORT would refuse these options together, once rules have filled them."""
-        return []
-
-    def _caveat(self, precision: str | None) -> str | None:
-        """How these options would miss the device that they aim at."""
-        return None
-
-    def _filled(self, options: Mapping[str, Any]) -> Self:
-        """This config, with `options` in the fields that it leaves unset."""
-        unset = {name: value for name, value in options.items() if getattr(self, name) is None}
-        return attrs.evolve(self, **unset) if unset else self
+def _config_module(kind: str) -> ModuleType:
+    return import_late(f"autoep.providers.{config_module_name(kind)}")

@@ -10,6 +10,3 @@ class Cpu(Provider):
     """The CPU ends every chain. It has no options: threads and memory belong to `SessionConfig`."""
 
     kind = "cpu"
-    label = "CPU"
-    install = "Install onnxruntime."
-    hardware = "cpu"

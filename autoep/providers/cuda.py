@@ -1,13 +1,15 @@
 """NVIDIA GPUs, through CUDA and cuDNN."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
 
-from autoep.facts.host import Device
+from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.versions import is_older
-from autoep.providers.base import HALF_PRECISIONS, Lowering, Provider
-from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, option
+from autoep.providers.base import HALF_PRECISIONS, Hooks, Lowering, Provider
+from autoep.providers.nvidia_libraries import library_obstacle
+from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, memory_limit, option
 
 _FIRST_WITH_TF32 = "8.0"
 _KIB, _MIB = 2**10, 2**20
@@ -31,12 +33,9 @@ class Cuda(Provider):
     """
 
     kind = "cuda"
-    label = "CUDA"
-    install = "It needs an NVIDIA GPU, and onnxruntime-gpu in place of onnxruntime."
-    vendor = "nvidia"
 
     device_id: int | None = device_number()
-    gpu_mem_limit: int | None = count(0, 2**64 - 1)
+    gpu_mem_limit: int | None = memory_limit()
     arena_extend_strategy: Literal["kNextPowerOfTwo", "kSameAsRequested"] | None = option()
     default_memory_arena_cfg: Any = option(_refuse_arena_config)
     cudnn_conv_algo_search: Literal["EXHAUSTIVE", "HEURISTIC", "DEFAULT"] | None = option()
@@ -51,9 +50,9 @@ class Cuda(Provider):
     tunable_op_enable: bool | None = option()
     tunable_op_tuning_enable: bool | None = option()
     tunable_op_max_tuning_duration_ms: int | None = count()
-    enable_skip_layer_norm_strict_mode: bool | None = option()
+    enable_skip_layer_norm_strict_mode: bool | None = option(guards="precision")
     prefer_nhwc: bool | None = option()
-    use_tf32: bool | None = option(unset_means=(True,))
+    use_tf32: bool | None = option(guards="precision", unset_means=(True,))
     fuse_conv_bias: bool | None = option()
     sdpa_kernel: int | None = count()
     enable_cudnn: bool | None = option(since="1.28")
@@ -64,7 +63,13 @@ class Cuda(Provider):
     external_data_loader_chunk_bytes: int | None = count(4 * _KIB, 64 * _MIB, step=4 * _KIB, since="1.32")
     external_data_loader_pinned_memory_bytes: int | None = count(_MIB, 1024 * _MIB, step=8 * _KIB, since="1.32")
 
-    def _lowerings(self, precision: str | None, device: Device | None) -> list[Lowering]:
-        if self.use_tf32 is False or not uses_tf32(precision, device):
+
+class ProviderHooks(Hooks[Cuda]):
+    def lowerings(self, config: Cuda, precision: str | None, device: Device | None) -> list[Lowering]:
+        if config.use_tf32 is False or not uses_tf32(precision, device):
             return []
         return [Lowering("CUDA multiplies fp32 values as TF32", "native", ("use_tf32",))]
+
+    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
+        obstacle = library_obstacle(build, tensorrt=False)
+        return ProviderStatus(name, *obstacle) if obstacle else ProviderStatus(name)

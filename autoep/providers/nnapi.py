@@ -10,6 +10,3 @@ class Nnapi(Provider):
     """NNAPI has no options in Python: ORT's binding always passes the flags 0, which keep fp32."""
 
     kind = "nnapi"
-    label = "NNAPI"
-    install = "It needs an Android build of ONNX Runtime."
-    systems = ("android",)

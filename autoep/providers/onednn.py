@@ -1,11 +1,9 @@
 """Intel's CPU kernels."""
 
-from typing import Self
-
 import attrs
 
-from autoep.providers.base import Provider
-from autoep.providers.options import count
+from autoep.providers.base import Hooks, Provider
+from autoep.providers.options import count, filled
 
 
 @attrs.frozen(kw_only=True)
@@ -13,11 +11,10 @@ class OneDnn(Provider):
     """Options of the oneDNN provider."""
 
     kind = "onednn"
-    label = "oneDNN"
-    install = "It needs a build of ONNX Runtime made with --use_dnnl."
-    hardware = "cpu"
 
     num_of_threads: int | None = count(0, 4096)
 
-    def _with_threads(self, threads: int) -> Self:
-        return self._filled({"num_of_threads": threads})
+
+class ProviderHooks(Hooks[OneDnn]):
+    def with_threads(self, config: OneDnn, threads: int) -> OneDnn:
+        return filled(config, {"num_of_threads": threads})

@@ -3,14 +3,19 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, Literal, Self
+from functools import cache
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
-from autoep.facts.host import Device, Host, ProviderStatus
-from autoep.providers.base import HALF_PRECISIONS, Lowering, Objection, Provider, Variant
-from autoep.providers.options import count, folder, option, set_fields
-from autoep.text import quoted
+from autoep._support.ort import import_onnxruntime
+from autoep._support.text import quoted
+from autoep.facts.host import Device, Hardware, Host, ProviderStatus
+from autoep.providers.base import HALF_PRECISIONS, CacheOption, Hooks, Lowering, Objection, Provider
+from autoep.providers.options import count, filled, folder, option, set_fields
+
+if TYPE_CHECKING:
+    from autoep._support.ort import OrtEpDevice
 
 _DEVICE = r"(CPU|NPU|GPU(\.[0-9]{1,3})?)"
 # The plugin ignores the wheel's keys, and takes these properties in load_config instead.
@@ -47,20 +52,9 @@ class OpenVino(Provider):
     """Options of the OpenVINO provider, under the wheel's key names. `select` translates them for the plugin."""
 
     kind = "openvino"
-    label = "OpenVINO"
-    install = "It needs onnxruntime-openvino in place of onnxruntime, or the plugin onnxruntime-ep-openvino."
-    systems = ("linux", "windows")
-    vendor = "intel"
-    booleans = ("False", "True")  # "0" and "1" make ORT drop the provider
-    variants: ClassVar[Mapping[str, Variant]] = {
-        "gpu": Variant("OpenVINO (GPU)", {"device_type": "GPU"}, "gpu"),
-        "cpu": Variant("OpenVINO (CPU)", {"device_type": "CPU"}, "cpu"),
-        "npu": Variant("OpenVINO (NPU)", {"device_type": "NPU"}, "npu"),
-        "auto": Variant("OpenVINO (its own choice)", {"device_type": "AUTO"}, None),
-    }
 
-    device_type: str | None = option(_check_device, unset_means=("CPU",))
-    precision: Literal["FP32", "FP16", "ACCURACY"] | None = option()
+    device_type: str | None = option(_check_device, unset_means=("CPU",), guards="device")
+    precision: Literal["FP32", "FP16", "ACCURACY"] | None = option(guards="precision")
     num_of_threads: int | None = count(1, 4096)
     num_streams: int | None = count(1, 4096)
     model_priority: Literal["LOW", "MEDIUM", "HIGH", "DEFAULT"] | None = option()
@@ -72,53 +66,79 @@ class OpenVino(Provider):
     load_config: str | None = option(_check_config, since="1.23")  # older versions take a path
     cache_dir: str | None = folder()
 
-    def _variant_options(self) -> Mapping[str, Any]:
-        return {"device_type": self._family()} if self.device_type else {}
 
-    def _family(self) -> str:
-        named = self.device_type or "CPU"
+class ProviderHooks(Hooks[OpenVino]):
+    caches = (CacheOption("cache_dir"),)
+
+    def variant_options(self, config: OpenVino) -> Mapping[str, Any]:
+        return {"device_type": self._family(config)} if config.device_type else {}
+
+    def _family(self, config: OpenVino) -> str:
+        named = config.device_type or "CPU"
         return "AUTO" if ":" in named else named.split(".")[0]
 
-    def _hardware(self) -> list[str]:
-        return re.findall("cpu|gpu|npu", (self.device_type or "").lower())
+    def named_hardware(self, config: OpenVino) -> list[str]:
+        return re.findall("cpu|gpu|npu", (config.device_type or "").lower())
 
-    def _device_index(self, devices: Sequence[Device]) -> int:
-        return int((self.device_type or "").partition(".")[2] or 0) if self._family() == "GPU" else 0
+    def device_index(self, config: OpenVino, devices: Sequence[Device]) -> int:
+        return int((config.device_type or "").partition(".")[2] or 0) if self._family(config) == "GPU" else 0
 
-    def _on_device(self, index: int) -> Self:
-        return attrs.evolve(self, device_type=f"GPU.{index}") if self.device_type == "GPU" else self
+    def on_device(self, config: OpenVino, index: int) -> OpenVino:
+        return attrs.evolve(config, device_type=f"GPU.{index}") if config.device_type == "GPU" else config
 
-    def _with_threads(self, threads: int) -> Self:
-        return self._filled({"num_of_threads": threads}) if self._family() == "CPU" else self
+    def with_threads(self, config: OpenVino, threads: int) -> OpenVino:
+        return filled(config, {"num_of_threads": threads}) if self._family(config) == "CPU" else config
 
-    def _lowerings(self, precision: str | None, device: Device | None) -> list[Lowering]:
-        family = self._family()
+    def lowerings(self, config: OpenVino, precision: str | None, device: Device | None) -> list[Lowering]:
+        family = self._family(config)
         if precision in HALF_PRECISIONS:
             return []
-        if family == "NPU" or "npu" in self._hardware():
+        if family == "NPU" or "npu" in self.named_hardware(config):
             return [Lowering("Intel's NPU computes in fp16", "native", ())]
-        if re.search(r'"(b?f16|dynamic|undefined)"', self.load_config or ""):
+        if re.search(r'"(b?f16|dynamic|undefined)"', config.load_config or ""):
             return [Lowering("OpenVINO is told in load_config to compute below fp32", "fast", ("load_config",))]
-        if self.precision in ("FP32", "ACCURACY") or (family == "CPU" and self.precision is None):
+        if config.precision in ("FP32", "ACCURACY") or (family == "CPU" and config.precision is None):
             return []
         return [Lowering("OpenVINO computes in fp16 or bf16", "fast", ("precision",))]
 
-    def _conflicts(self, device: Device | None) -> list[Objection]:
-        refused = (self._family(), self.precision) in (("CPU", "FP16"), ("NPU", "FP32"))
-        text = f"OpenVINO's {self._family()} has no {self.precision}, and ORT would drop the provider."
+    def conflicts(self, config: OpenVino, device: Device | None) -> list[Objection]:
+        refused = (self._family(config), config.precision) in (("CPU", "FP16"), ("NPU", "FP32"))
+        text = f"OpenVINO's {self._family(config)} has no {config.precision}, and ORT would drop the provider."
         return [Objection(text, ("precision",))] if refused else []
 
-    def _cache_options(self, folder: str) -> dict[str, object]:
-        return {"cache_dir": folder}
-
-    def _for_runtime(self, host: Host, status: ProviderStatus) -> Self:
+    def for_runtime(self, config: OpenVino, host: Host, status: ProviderStatus) -> OpenVino:
         if not status.plugin:
-            return self
-        given = set_fields(self)
+            return config
+        given = set_fields(config)
         properties = {key: str(given[name]) for name, key in _PROPERTIES.items() if name in given}
         # The wheel asks a CPU for fp32. Left to itself, the plugin may use bf16.
-        properties |= _PRECISION_PROPERTIES.get(self.precision or ("FP32" if self._family() == "CPU" else ""), {})
-        devices = json.loads(self.load_config or "{}")
-        devices[self._family()] = properties | devices.get(self._family(), {})
+        properties |= _PRECISION_PROPERTIES.get(
+            config.precision or ("FP32" if self._family(config) == "CPU" else ""), {}
+        )
+        devices = json.loads(config.load_config or "{}")
+        devices[self._family(config)] = properties | devices.get(self._family(config), {})
         ignored: dict[str, Any] = dict.fromkeys([*_PROPERTIES, "precision"])
-        return attrs.evolve(self, load_config=json.dumps(devices, separators=(",", ":")), **ignored)
+        return attrs.evolve(config, load_config=json.dumps(devices, separators=(",", ":")), **ignored)
+
+    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
+        reaches = reachable_hardware()
+        if reaches == ():
+            return ProviderStatus(name, "OpenVINO finds no device.", "Reinstall onnxruntime-openvino.")
+        return ProviderStatus(name, reaches=reaches)
+
+    def plugin_device(self, options: Mapping[str, str], devices: Sequence["OrtEpDevice"]) -> "OrtEpDevice":
+        wanted = options.get("device_type", "")
+        named = [device for device in devices if device.ep_metadata.get("ov_device") == wanted]
+        of_its_kind = [device for device in devices if wanted.startswith(device.device.type.name)]
+        return [*named, *of_its_kind, *devices][0]
+
+
+@cache
+def reachable_hardware() -> tuple[Hardware, ...] | None:
+    """What the OpenVINO inside onnxruntime-openvino can drive; None if it does not say."""
+    try:
+        ids = import_onnxruntime().capi.onnxruntime_pybind11_state.get_available_openvino_device_ids()
+    except Exception:  # ORT's own errors derive straight from Exception
+        return None
+    kinds: tuple[Hardware, ...] = ("cpu", "gpu", "npu")
+    return tuple(kind for kind in kinds if any(name.lower().startswith(kind) for name in ids))

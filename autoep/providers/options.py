@@ -1,32 +1,38 @@
 """Declaring validated options. Each is unset (`None`) by default."""
 
 import os
-from collections.abc import Callable
-from typing import Any, TypedDict, Unpack
+from collections.abc import Callable, Mapping
+from typing import Any, Literal, TypedDict, TypeVar, Unpack
 
 import attrs
 
+from autoep._support.structuring import structure
+from autoep._support.text import quoted
 from autoep.errors import UsageError
-from autoep.structuring import structure
-from autoep.text import quoted
 
 
-class Traits(TypedDict, total=False):
+class OptionTraits(TypedDict, total=False):
     key: str  # ORT's name for the option, where it is not the field's
     since: str  # the first ORT version that parses it
     caller_only: str  # why no rule may set it
     # For an option that decides the device, precision or safety: the values that ORT's default stands in for.
     unset_means: tuple[object, ...]
+    guards: Literal["device", "memory", "precision"]  # what a fallback must keep to, once the caller has set it
+    names_file: bool  # the content of that file belongs in a cache's key
 
+
+Record = TypeVar("Record")
 
 GRAPH_CAPTURE = "it gives stale results unless the caller binds fixed buffers"
 
 
-def option(check: Callable[[Any], None] | None = None, **traits: Unpack[Traits]) -> Any:
+def option(check: Callable[[Any], None] | None = None, **traits: Unpack[OptionTraits]) -> Any:
     """A field that holds a value of exactly its annotated type, and passes `check`."""
 
     def convert(value: object, field: "attrs.Attribute[Any]") -> object:
         try:
+            if value is None:
+                return None
             return structure(os.fspath(value) if isinstance(value, os.PathLike) else value, field.type)
         except ValueError as error:
             raise UsageError(f"{field.name}: {error}") from None
@@ -42,7 +48,7 @@ def option(check: Callable[[Any], None] | None = None, **traits: Unpack[Traits])
     return attrs.field(default=None, converter=converter, validator=validate, metadata=traits)
 
 
-def count(least: int = 0, most: int = 2**31 - 1, *, step: int = 1, **traits: Unpack[Traits]) -> Any:
+def count(least: int = 0, most: int = 2**31 - 1, *, step: int = 1, **traits: Unpack[OptionTraits]) -> Any:
     def check(value: int) -> None:
         if not least <= value <= most or value % step:
             kind = f"a multiple of {step}" if step > 1 else "a whole number"
@@ -56,10 +62,24 @@ def address() -> Any:
 
 
 def device_number() -> Any:
-    return count(unset_means=(0,))
+    return count(unset_means=(0,), guards="device")
 
 
-def path(what: str = "file", **traits: Unpack[Traits]) -> Any:
+def memory_limit(**traits: Unpack[OptionTraits]) -> Any:
+    traits["guards"] = "memory"
+    return count(0, 2**64 - 1, **traits)
+
+
+def file(**traits: Unpack[OptionTraits]) -> Any:
+    traits["names_file"] = True
+    return _path("file", **traits)
+
+
+def folder(**traits: Unpack[OptionTraits]) -> Any:
+    return _path("folder", **traits)
+
+
+def _path(what: str, **traits: Unpack[OptionTraits]) -> Any:
     def check(value: str) -> None:
         if not value or "\0" in value:
             raise ValueError(f"expected the path of a {what}, got {quoted(value)}.")
@@ -67,9 +87,24 @@ def path(what: str = "file", **traits: Unpack[Traits]) -> Any:
     return option(check, **traits)
 
 
-def folder(**traits: Unpack[Traits]) -> Any:
-    return path("folder", **traits)
-
-
 def set_fields(config: Any) -> dict[str, Any]:
     return {name: value for name, value in attrs.asdict(config, recurse=False).items() if value is not None}
+
+
+def filled(config: Record, options: Mapping[str, Any]) -> Record:
+    """The config, with `options` in the fields that it leaves unset."""
+    unset = {name: value for name, value in options.items() if getattr(config, name) is None}
+    return attrs.evolve(config, **unset) if unset else config  # type: ignore[misc]
+
+
+def traits_of(config_type: Any, name: str) -> OptionTraits:
+    traits: OptionTraits = getattr(attrs.fields(config_type), name).metadata
+    return traits
+
+
+def ort_key(config_type: Any, name: str) -> str:
+    return traits_of(config_type, name).get("key", name)
+
+
+def traits_by_ort_key(config_type: Any) -> dict[str, OptionTraits]:
+    return {ort_key(config_type, name): traits_of(config_type, name) for name in attrs.fields_dict(config_type)}

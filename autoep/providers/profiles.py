@@ -3,18 +3,13 @@
 import re
 from typing import Any
 
-from autoep.facts.shapes import Range, Sizes
+from autoep._support.text import quoted
+from autoep.facts.shapes import Range, Sizes, fits_a_profile
 from autoep.providers.base import Objection, Provider
 from autoep.providers.options import option
-from autoep.text import quoted
 
 _ENDS = ("min", "opt", "max")
 _ENTRY = r"[^:,]+:[0-9]+(x[0-9]+)*"
-
-
-def fits_a_profile(name: str) -> bool:
-    """ORT splits a profile at every `:` and `,`, and has no quoting."""
-    return bool(name) and name.isprintable() and not {":", ","} & set(name)
 
 
 def profile() -> Any:

@@ -1,16 +1,19 @@
 """The settings that belong to a session, not to one provider."""
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import attrs
 
+from autoep._support.ort import import_onnxruntime
+from autoep._support.structuring import pickled_by_keywords
+from autoep._support.text import quoted
 from autoep.errors import AutoEPError, UsageError
-from autoep.providers.options import count, option
-from autoep.text import quoted
+from autoep.facts.shapes import MAX_AXIS_SIZE
+from autoep.providers.options import count, option, set_fields
 
 if TYPE_CHECKING:
-    from onnxruntime import SessionOptions
+    from autoep._support.ort import SessionOptions
 
 LEVELS = {  # lowest first
     "disabled": "ORT_DISABLE_ALL",
@@ -20,32 +23,52 @@ LEVELS = {  # lowest first
 }
 _SAME_IN_ORT = ("intra_op_num_threads", "inter_op_num_threads", "enable_cpu_mem_arena", "enable_mem_pattern")
 SCALARS = (*_SAME_IN_ORT, "graph_optimization_level")
+MOST_THREADS = 4096
 RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 
 
 def _check_entries(entries: Mapping[str, str]) -> None:
-    if not all(isinstance(key, str) and 0 < len(key.encode()) <= 128 for key in entries):
+    if not all(0 < len(key.encode()) <= 128 for key in entries):
         raise ValueError("expected keys of 1 to 128 characters, such as 'session.intra_op.allow_spinning'.")
     if any(len(value.encode()) > 2048 for value in entries.values()):
         raise ValueError("expected values of at most 2048 characters.")
+
+
+def _check_sizes(sizes: Mapping[str, int]) -> None:
+    if not all(0 <= size <= MAX_AXIS_SIZE for size in sizes.values()):
+        raise ValueError("expected sizes from 0 to 2^40.")
+
+
+def config_entry(options: "SessionOptions", key: str) -> str | None:
+    try:
+        return str(options.get_session_config_entry(key))
+    except RuntimeError:  # ORT's only way to say that a key is unset
+        return None
 
 
 @attrs.frozen(kw_only=True)
 class SessionConfig:
     """Typed `onnxruntime.SessionOptions`. A field left as `None` keeps ORT's default."""
 
+    __module__ = "autoep.providers"  # pickles name the public place
+
     graph_optimization_level: Literal["disabled", "basic", "extended", "all"] | None = option()
-    intra_op_num_threads: int | None = count(0, 4096)
-    inter_op_num_threads: int | None = count(0, 4096)
+    intra_op_num_threads: int | None = count(0, MOST_THREADS)
+    inter_op_num_threads: int | None = count(0, MOST_THREADS)
     enable_cpu_mem_arena: bool | None = option()
     enable_mem_pattern: bool | None = option()
     config_entries: Mapping[str, str] | None = option(_check_entries)
-    free_dimension_overrides: Mapping[str, int] | None = option(caller_only="it comes from the caller's shapes")
+    free_dimension_overrides: Mapping[str, int] | None = option(
+        _check_sizes, caller_only="it comes from the caller's shapes"
+    )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickled_by_keywords(type(self), set_fields(self))
 
     def to_ort(self, base: "SessionOptions | None" = None) -> "SessionOptions":
         """New options, or `base` filled in place. What `base` has changed from ORT's defaults stays."""
         try:
-            import onnxruntime
+            onnxruntime = import_onnxruntime()
         except ImportError as error:
             raise AutoEPError(
                 f"session options need ONNX Runtime ({error}). Install onnxruntime, or onnxruntime-gpu for NVIDIA."
@@ -62,10 +85,13 @@ class SessionConfig:
             if value is not None and getattr(options, name) == getattr(defaults, name):
                 setattr(options, name, value)
         for key, entry in (self.config_entries or {}).items():
-            try:
-                options.get_session_config_entry(key)
-            except RuntimeError:  # ORT's only way to say that a key is unset
+            if config_entry(options, key) is None:
                 options.add_session_config_entry(key, entry)
         for axis, size in (self.free_dimension_overrides or {}).items():
             options.add_free_dimension_override_by_name(axis, size)
         return options
+
+
+def recording_placement(settings: SessionConfig) -> SessionConfig:
+    """The settings, also recording where each node goes, so that a session with an accelerator can be checked."""
+    return attrs.evolve(settings, config_entries={RECORD_PLACEMENT: "1", **(settings.config_entries or {})})

@@ -1,14 +1,17 @@
 """NVIDIA's RTX cards, through engines that are compiled in seconds."""
 
-from typing import Self
+from collections.abc import Sequence
 
 import attrs
 
 from autoep.facts.host import Device
 from autoep.facts.shapes import Sizes
-from autoep.providers.base import HALF_PRECISIONS, Lowering, Objection, Provider
-from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, folder, option
+from autoep.facts.versions import version_key
+from autoep.providers.base import HALF_PRECISIONS, CacheOption, Hooks, Lowering, Objection, Provider
+from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, filled, folder, option
 from autoep.providers.profiles import profile, profile_conflicts, profiles_for
+from autoep.providers.spec import Obstacle
+from autoep.providers.specs import SPECS
 
 
 @attrs.frozen(kw_only=True)
@@ -16,11 +19,6 @@ class TensorRtRtx(Provider):
     """Options of the TensorRT-RTX provider, under its own key names."""
 
     kind = "tensorrt-rtx"
-    label = "TensorRT-RTX"
-    install = "It needs an NVIDIA RTX card: pip install onnxruntime-ep-nv-tensorrt-rtx"
-    vendor = "nvidia"
-    operators = "tensorrt"  # it publishes no list of its own
-    never_beside = ("tensorrt",)
 
     device_id: int | None = device_number()
     user_compute_stream: int | None = address()
@@ -33,19 +31,34 @@ class TensorRtRtx(Provider):
     nv_profile_opt_shapes: str | None = profile()
     nv_profile_max_shapes: str | None = profile()
 
-    def _stated(self) -> Self:
-        """Graph capture is documented as off, but the plugin starts with it on."""
-        return self._filled({"enable_cuda_graph": False})
 
-    def _lowerings(self, precision: str | None, device: Device | None) -> list[Lowering]:
+class ProviderHooks(Hooks[TensorRtRtx]):
+    caches = (CacheOption("nv_runtime_cache_path"),)
+
+    def stated(self, config: TensorRtRtx) -> TensorRtRtx:
+        """Graph capture is documented as off, but the plugin starts with it on."""
+        return filled(config, {"enable_cuda_graph": False})
+
+    def lowerings(self, config: TensorRtRtx, precision: str | None, device: Device | None) -> list[Lowering]:
         text = "TensorRT-RTX may multiply fp32 values as TF32, and has no switch for it"
         return [] if precision in HALF_PRECISIONS else [Lowering(text, "native", ())]
 
-    def _with_sizes(self, sizes: Sizes) -> Self:
-        return self._filled(profiles_for(self, "nv", sizes))
+    def with_sizes(self, config: TensorRtRtx, sizes: Sizes) -> TensorRtRtx:
+        return filled(config, profiles_for(config, "nv", sizes))
 
-    def _cache_options(self, folder: str) -> dict[str, object]:
-        return {"nv_runtime_cache_path": folder}
+    def conflicts(self, config: TensorRtRtx, device: Device | None) -> list[Objection]:
+        return profile_conflicts(config, "nv")
 
-    def _conflicts(self, device: Device | None) -> list[Objection]:
-        return profile_conflicts(self, "nv")
+    def plugin_obstacle(self, gpus: Sequence[Device]) -> Obstacle | None:
+        """Importing the plugin writes into its folder and loads large libraries."""
+        plugin = SPECS[TensorRtRtx.kind].plugin
+        if plugin and gpus and not any(map(_may_be_supported, gpus)):
+            return Obstacle(f"TensorRT-RTX does not support the {gpus[0].name}.", plugin.needs)
+        return None
+
+
+def _may_be_supported(gpu: Device) -> bool:
+    if gpu.compute_capability is None:
+        return True
+    capability = version_key(gpu.compute_capability)
+    return capability in ((8, 6), (8, 9)) or capability >= (12,)

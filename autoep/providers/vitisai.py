@@ -5,8 +5,8 @@ from typing import Literal
 import attrs
 
 from autoep.facts.host import Device
-from autoep.providers.base import Lowering, Objection, Provider
-from autoep.providers.options import count, folder, option, path
+from autoep.providers.base import CacheOption, Hooks, Lowering, Objection, Provider
+from autoep.providers.options import count, file, folder, option
 
 _KEEPS = ("bf16", "qdq", "int8-static")
 
@@ -16,31 +16,28 @@ class VitisAi(Provider):
     """Options of the Vitis AI provider, as Ryzen AI 1.8 names them. ORT passes them on unchecked."""
 
     kind = "vitisai"
-    label = "Vitis AI"
-    install = "It needs a Ryzen AI NPU, and the ONNX Runtime of AMD's Ryzen AI installer."
-    vendor = "amd"
-    hardware = "npu"
 
-    config_file: str | None = path(unset_means=())
+    config_file: str | None = file(unset_means=())
     target: Literal["X1", "X2"] | None = option(unset_means=("X2",))
-    xclbin: str | None = path(unset_means=())
+    xclbin: str | None = file(unset_means=())
     opt_level: int | None = count(0, 65536)
     cache_dir: str | None = folder()
     cache_key: str | None = option(caller_only="it stands in for the hash of the model")
     enable_cache_file_io_in_mem: bool | None = option()
 
-    def _lowerings(self, precision: str | None, device: Device | None) -> list[Lowering]:
+
+class ProviderHooks(Hooks[VitisAi]):
+    caches = (CacheOption("cache_dir", "enable_cache_file_io_in_mem", on=False),)
+
+    def lowerings(self, config: VitisAi, precision: str | None, device: Device | None) -> list[Lowering]:
         return [] if precision in _KEEPS else [Lowering("AMD's NPU computes in bf16", "native", ())]
 
-    def _cache_options(self, folder: str) -> dict[str, object]:
-        return {"cache_dir": folder, "enable_cache_file_io_in_mem": False}  # or nothing reaches the disk
-
-    def _conflicts(self, device: Device | None) -> list[Objection]:
+    def conflicts(self, config: VitisAi, device: Device | None) -> list[Objection]:
         family = device.family if device else None
-        if family == "phoenix" and self.target != "X1":
+        if family == "phoenix" and config.target != "X1":
             return [Objection("Phoenix and Hawk Point need target X1.", ("target",))]
-        if family == "phoenix" and not self.xclbin:
+        if family == "phoenix" and not config.xclbin:
             return [Objection(r"Phoenix and Hawk Point need xclbin: the path of AMD's phoenix\4x4.xclbin.", ())]
-        if family == "strix" and self.xclbin:
+        if family == "strix" and config.xclbin:
             return [Objection("Strix and Krackan take no xclbin. Leave it out.", ("xclbin",))]
         return []

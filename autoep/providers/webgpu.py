@@ -6,7 +6,7 @@ from typing import Literal
 import attrs
 
 from autoep.facts.host import Device, ProviderStatus
-from autoep.providers.base import Provider, by_power
+from autoep.providers.base import Hooks, Provider, by_power
 from autoep.providers.options import GRAPH_CAPTURE, option
 
 
@@ -15,13 +15,10 @@ class WebGpu(Provider):
     """Options of the WebGPU provider. It picks the GPU itself, by `power_preference`."""
 
     kind = "webgpu"
-    label = "WebGPU"
-    install = "It needs a GPU: pip install onnxruntime-ep-webgpu"
-    opens_alone = True
 
     preferred_layout: Literal["NCHW", "NHWC"] | None = option(key="preferredLayout")
     power_preference: Literal["high-performance", "low-power"] | None = option(
-        key="powerPreference", unset_means=("high-performance",)
+        guards="device", key="powerPreference", unset_means=("high-performance",)
     )
     enable_int64: bool | None = option(key="enableInt64")
     enable_graph_capture: bool | None = option(key="enableGraphCapture", caller_only=GRAPH_CAPTURE)
@@ -31,10 +28,12 @@ class WebGpu(Provider):
     )
     force_cpu_node_names: str | None = option(key="forceCpuNodeNames")
 
-    def _device_index(self, devices: Sequence[Device]) -> int:
-        return by_power(devices, low=self.power_preference == "low-power")
 
-    def _session_entries(self, status: ProviderStatus) -> dict[str, str]:
+class ProviderHooks(Hooks[WebGpu]):
+    def device_index(self, config: WebGpu, devices: Sequence[Device]) -> int:
+        return by_power(devices, low=config.power_preference == "low-power")
+
+    def session_entries(self, config: WebGpu, status: ProviderStatus) -> dict[str, str]:
         """A build with WebGPU compiled in reads its options from the session alone."""
-        options = {} if status.plugin else self.to_ort()[1]
+        options = {} if status.plugin else config.to_ort()[1]
         return {f"ep.webgpuexecutionprovider.{key}": value for key, value in options.items()}

@@ -11,8 +11,5 @@ class Xnnpack(Provider):
     """Options of the XNNPACK provider. Its pool copies the session's thread count; without one, it has no pool."""
 
     kind = "xnnpack"
-    label = "XNNPACK"
-    install = "It is in ONNX Runtime's mobile packages, and in builds made with --use_xnnpack."
-    hardware = "cpu"
 
     intra_op_num_threads: int | None = count(0, 4096)

@@ -2,14 +2,14 @@
 
 import operator
 from collections.abc import Callable, Iterable
-from functools import partial
 from itertools import permutations
 from typing import Any, NamedTuple
 
+from autoep._support.structuring import Checklist, structure, table
+from autoep._support.text import unknown
 from autoep.facts.versions import version_key
-from autoep.rulebook.vocabulary import FACTS, Fact, Situation
-from autoep.structuring import gather, structure, table
-from autoep.text import unknown
+from autoep.rulebook.situation import Situation
+from autoep.rulebook.vocabulary import FACTS, Fact
 
 _BOUNDS = {"below": operator.lt, "at_most": operator.le, "at_least": operator.ge, "above": operator.gt}
 _COST = {name: rank for rank, name in enumerate(FACTS)}
@@ -20,9 +20,9 @@ class Condition(NamedTuple):
     test: str  # "is" (one of the operands), "has" (any of them), "any", "known", or a bound
     operand: Any
 
-    def holds(self, now: Situation) -> bool | None:
+    def holds(self, situation: Situation) -> bool | None:
         fact = FACTS[self.fact]
-        value = fact.read(now)
+        value = fact.read(situation)
         if self.test == "known":
             return bool((value is not None) == self.operand)
         if value is None:
@@ -31,7 +31,7 @@ class Condition(NamedTuple):
             return bool(bool(value) == self.operand)
         if self.test == "has":
             return not {name.lower() for name in self.operand}.isdisjoint(map(str.lower, value))
-        key: Callable[[Any], Any] = version_key if fact.kind == "version" else lambda same: same
+        key = _sort_key(fact)
         if self.test == "is":
             return key(value) in map(key, self.operand)
         return bool(_BOUNDS[self.test](key(value), key(self.operand)))
@@ -47,14 +47,16 @@ class Condition(NamedTuple):
 
 
 def _shown(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value).removesuffix(".0" * isinstance(value, float))
+    if isinstance(value, bool):
+        return str(value).lower()
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)
 
 
-def all_hold(conditions: Iterable[Condition], now: Situation) -> bool | None:
+def all_hold(conditions: Iterable[Condition], situation: Situation) -> bool | None:
     """False if any is false, else unknown if any is unknown."""
     answer: bool | None = True
     for condition in conditions:
-        holds = condition.holds(now)
+        holds = condition.holds(situation)
         if holds is False:
             return False
         answer = answer and holds
@@ -66,36 +68,50 @@ def never_true(conditions: Iterable[Condition]) -> list[str]:
     found = []
     for low, high in permutations(conditions, 2):
         if low.fact == high.fact and low.test in ("above", "at_least") and high.test in ("below", "at_most"):
-            ends = [
-                version_key(each.operand) if isinstance(each.operand, str) else each.operand for each in (low, high)
-            ]
+            key = _sort_key(FACTS[low.fact])
             closed = (low.test, high.test) == ("at_least", "at_most")
-            found += [low.fact] * (ends[0] > ends[1] or (ends[0] == ends[1] and not closed))
+            if key(low.operand) > key(high.operand) or (key(low.operand) == key(high.operand) and not closed):
+                found.append(low.fact)
     return found
 
 
+def _sort_key(fact: Fact) -> Callable[[Any], Any]:
+    return version_key if fact.kind == "version" else lambda value: value
+
+
 def read_conditions(data: object) -> tuple[Condition, ...]:
-    """A `when` or `unless` table, such as `{"model": {"size_mb": {"below": 1}}}`."""
-    specs: dict[str, object] = {}
+    """Read a `when` or `unless` table, such as `{"model": {"size_mb": {"below": 1}}}`."""
+    written: dict[str, object] = {}
     for group, members in table(data).items():
-        flat = "." in group or not isinstance(members, dict)
-        specs |= {group: members} if flat else {f"{group}.{name}": spec for name, spec in members.items()}
-    found = gather((name, partial(_read_fact, name, spec)) for name, spec in specs.items())
-    return tuple(condition for name in sorted(found, key=_COST.__getitem__) for condition in found[name])
+        if "." in group or not isinstance(members, dict):
+            written[group] = members
+        else:
+            written |= {f"{group}.{name}": wanted for name, wanted in members.items()}
+    conditions, checklist = [], Checklist()
+    for name, wanted in written.items():
+        with checklist.at(name):
+            conditions += _read_fact(name, wanted)
+    checklist.finish()
+    return tuple(sorted(conditions, key=lambda condition: _COST[condition.fact]))
 
 
-def _read_fact(name: str, spec: object) -> list[Condition]:
+def _read_fact(name: str, wanted: object) -> list[Condition]:
     if name not in FACTS:
         group = [known for known in FACTS if known.split(".")[0] == name.split(".")[0]]
         raise ValueError(unknown("fact", name, group or FACTS))
     fact = FACTS[name]
-    if spec in ([], {}):
+    if wanted in ([], {}):
         raise ValueError("this condition is empty. Give it a value, or remove it.")
-    if isinstance(spec, dict):
-        return list(gather((test, partial(_read_test, name, test, spec[test])) for test in spec).values())
-    if fact.kind == "names" and isinstance(spec, bool):
-        return [Condition(name, "any", spec)]
-    operands = tuple(_operand(fact, item) for item in (spec if isinstance(spec, list) else [spec]))
+    if isinstance(wanted, dict):
+        conditions, checklist = [], Checklist()
+        for test, operand in wanted.items():
+            with checklist.at(test):
+                conditions.append(_read_test(name, test, operand))
+        checklist.finish()
+        return conditions
+    if fact.kind == "names" and isinstance(wanted, bool):
+        return [Condition(name, "any", wanted)]
+    operands = tuple(_operand(fact, item) for item in (wanted if isinstance(wanted, list) else [wanted]))
     return [Condition(name, "has" if fact.kind == "names" else "is", operands)]
 
 

@@ -1,19 +1,26 @@
 """Rule files to checked rules, with users' files laid over the shipped table."""
 
 import os
-import tomllib
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from autoep._support.files import StrPath, read_shipped, read_toml, shipped_rules
+from autoep._support.structuring import Mistakes, check_format
+from autoep._support.text import printable, quoted, unknown
 from autoep.errors import InputError, UsageError
-from autoep.files import StrPath, read_text, shipped_rules
-from autoep.rulebook.rule import Rule, read_rule
-from autoep.structuring import Mistakes, check_format
-from autoep.text import printable, quoted, unknown
+from autoep.providers.specs import SPECS
+from autoep.providers.targets import CPU
+from autoep.rulebook.rule import Rule
+from autoep.rulebook.tables import read_rule
 
 RULES_FORMAT = 1
+
+_MOST_MISTAKES = 100  # finding the nearest name for each takes time
+
+RulesById = dict[str, Rule | None]  # None for a rule that is switched off
 
 
 class Rules(tuple[Rule, ...]):
@@ -22,82 +29,83 @@ class Rules(tuple[Rule, ...]):
 
 def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
     """The shipped table with each file laid over it in turn. Pass the result as `rules=` to read files only once."""
-    files = [] if paths is None else paths if isinstance(paths, list | tuple) else [paths]
-    rules: dict[str, Rule | None] = {rule.id: rule for path in _shipped_files() for rule in read_rules(path)}
-    for path in files:
+    if paths is None:
+        paths = []
+    rules: RulesById = {rule.id: rule for path in _shipped_files() for rule in shipped_file(path)}
+    for path in paths if isinstance(paths, list | tuple) else [paths]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"rules must be the path of a TOML file, or a list of them; got {quoted(path)}.")
-        rules |= _read_file(path, rules, source=os.fspath(path))
+        rules |= _read_document(read_toml(path, "rule file"), path, rules, source=os.fspath(path))
     return Rules(rule for _, rule in sorted(rules.items()) if rule)
 
 
-def shipped_rules_for(kinds: Set[str]) -> Rules:
-    """The shipped files that target any of these providers. Parsing the rest would slow the first `select`."""
-    return Rules(rule for path, targets in _shipped_files().items() if targets & kinds for rule in read_rules(path))
+def shipped_rules_for(kinds: Iterable[str]) -> Rules:
+    """The shipped files that these providers need. Parsing the rest would slow the first `select`."""
+    kinds = set(kinds)
+    unneeded = {spec.rules for spec in SPECS.values()} - {SPECS[kind].rules for kind in kinds}
+    paths = [path for path in _shipped_files() if path.stem not in unneeded]
+    if kinds == {CPU.kind}:  # a file that belongs to no provider is about accelerators in general
+        paths = [path for path in paths if path.stem == CPU.spec.rules]
+    return Rules(rule for path in paths for rule in shipped_file(path))
 
 
 @cache
-def _shipped_files() -> Mapping[Path, Set[str]]:
-    paths = sorted(shipped_rules().glob("*.toml"))
+def shipped_file(path: Path) -> tuple[Rule, ...]:
+    return tuple(filter(None, _read_document(read_shipped(path), path, {}, source=None).values()))
+
+
+@cache
+def _shipped_files() -> tuple[Path, ...]:
+    paths = tuple(sorted(shipped_rules().glob("*.toml")))
     if not paths:
         raise InputError(f"the shipped rules are missing from {shipped_rules()}. Reinstall autoep.")
-    return {path: _targets_in(path.read_text("utf-8")) for path in paths}
+    return paths
 
 
-def _targets_in(text: str) -> Set[str]:
-    lines = " ".join(rest.partition("\n")[0] for rest in text.split("\ntarget = ")[1:])
-    return {name.partition(".")[0] for name in lines.split('"')[1::2]}
-
-
-@cache
-def read_rules(path: Path) -> tuple[Rule, ...]:
-    """One of the shipped files."""
-    return tuple(filter(None, _read_file(path, {}, source=None).values()))
-
-
-def _read_file(path: StrPath, earlier: Mapping[str, Rule | None], source: str | None) -> dict[str, Rule | None]:
-    """The file's rules by id; None for one that it switches off."""
-    shown, text = printable(os.fspath(path)), read_text(path, "rule file")
-    try:
-        document = tomllib.loads(text)
-    except (ValueError, RecursionError) as error:
-        cause = "it nests too deeply" if isinstance(error, RecursionError) else printable(error)
-        raise InputError(f"{shown} is not valid TOML: {cause}. Mend that place, or check the path.") from None
+def _read_document(document: Mapping[str, Any], path: StrPath, earlier: RulesById, source: str | None) -> RulesById:
+    shown, rules = printable(os.fspath(path)), RulesById()
     try:
         check_format(document.get("format", 1), RULES_FORMAT)
     except Mistakes as error:
         raise InputError(f"{shown}: {error}") from None
-
-    mistakes = [unknown("key", key, ("format", "rule")) for key in document if key not in ("format", "rule")]
-    tables = document.get("rule", [])
-    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
-        tables, mistakes = [], [*mistakes, "start each rule with [[rule]], in double brackets."]
-    rules: dict[str, Rule | None] = {}
-    for number, table in enumerate(tables, 1):
-        name = table["id"] if isinstance(table.get("id"), str) else f"number {number}"
-        try:
-            if name in rules:
-                raise Mistakes([("id", "another rule in this file has this id. Rename one.")])
-            rules[name] = None
-            rules[name] = _read_entry(table, earlier, source)
-        except Mistakes as error:
-            mistakes += [f"rule {printable(name)}: {line}" for line in error.lines()]
-    known = {**earlier, **rules}
-    for rule in filter(None, rules.values()):
-        # What tune saved must open even if a later table has dropped one of these.
-        absent = [name for name in rule.despite if name not in known and rule.basis != "measured"]
-        mistakes += [f"rule {printable(rule.id)}: despite: {unknown('rule', name, known)}" for name in absent]
+    mistakes = list(islice(_read_into(rules, document, earlier, source), _MOST_MISTAKES + 1))
+    if len(mistakes) > _MOST_MISTAKES:
+        raise InputError("\n  ".join([f"{shown} has over {_MOST_MISTAKES} mistakes. The first:", *mistakes[:-1]]))
     if mistakes:
         count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
         raise InputError("\n  ".join([f"{shown} has {count}:", *mistakes]))
     return rules
 
 
-def _read_entry(table: Mapping[str, Any], earlier: Mapping[str, Rule | None], source: str | None) -> Rule | None:
+def _read_into(rules: RulesById, document: Mapping[str, Any], earlier: RulesById, source: str | None) -> Iterator[str]:
+    """Add the document's rules to `rules`, and yield each mistake."""
+    yield from (unknown("key", key, ("format", "rule")) for key in document if key not in ("format", "rule"))
+    tables = document.get("rule", [])
+    if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
+        yield "start each rule with [[rule]], in double brackets."
+        return
+    for number, table in enumerate(tables, 1):
+        name = table["id"] if isinstance(table.get("id"), str) else f"number {number}"
+        if name in rules:
+            yield f"rule {printable(name)}: id: another rule in this file has this id. Rename one."
+            continue
+        try:
+            rules[name] = _read_entry(table, earlier, source)
+        except Mistakes as error:
+            rules[name] = None
+            yield from (f"rule {printable(name)}: {line}" for line in error.lines())
+    known = {**earlier, **rules}
+    for rule in filter(None, rules.values()):
+        # What tune saved must open even if a later table has dropped one of these.
+        absent = [name for name in rule.despite if name not in known and rule.basis != "measured"]
+        yield from (f"rule {printable(rule.id)}: despite: {unknown('rule', name, known)}" for name in absent)
+
+
+def _read_entry(table: Mapping[str, Any], earlier: RulesById, source: str | None) -> Rule | None:
     switched_off = table.get("enabled") is False
     if switched_off and isinstance(table.get("id"), str) and set(table) <= {"id", "enabled", "reason"}:
         if table["id"] not in earlier:
-            raise Mistakes([("id", unknown("rule to switch off", table["id"], earlier))])
+            raise Mistakes([(("id",), unknown("rule to switch off", table["id"], earlier))])
         return None
     rule = read_rule(table, source)
     return None if switched_off else rule

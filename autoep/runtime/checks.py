@@ -4,14 +4,14 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+from autoep._support.text import listing, printable, quoted
 from autoep.errors import SessionError, UsageError
-from autoep.plan.plan import Plan
-from autoep.providers.names import CPU_NAME
-from autoep.providers.session import RECORD_PLACEMENT
-from autoep.text import listing, printable, quoted
+from autoep.plan.plan import Plan, has_reasons, state_of
+from autoep.providers.session import RECORD_PLACEMENT, config_entry
+from autoep.providers.specs import CPU_NAME
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
+    from autoep._support.ort import InferenceSession
 
 _SAME = {"true": "1", "false": "0"}
 
@@ -38,13 +38,10 @@ def verify(session: "InferenceSession", plan: Plan) -> list[str]:
 
 
 def node_counts(session: Any) -> Counter[str] | None:
-    """By provider. None before ONNX Runtime 1.24, for a .ort file, or if the session was not asked to record."""
+    """The nodes by provider. None before ORT 1.24, for a .ort file, or if the session was not asked to record."""
     if not hasattr(session, "get_provider_graph_assignment_info"):
         return None
-    try:
-        if session.get_session_options().get_session_config_entry(RECORD_PLACEMENT) != "1":
-            return None
-    except RuntimeError:  # ORT's only way to say that a key is unset
+    if config_entry(session.get_session_options(), RECORD_PLACEMENT) != "1":
         return None
     counts = Counter[str]()
     for part in session.get_provider_graph_assignment_info():
@@ -53,7 +50,7 @@ def node_counts(session: Any) -> Counter[str] | None:
 
 
 def shortfall(session: Any, names: Sequence[str]) -> str | None:
-    """ORT lists a provider that loaded whether or not it took a node, and skips one that did not load."""
+    """How a session falls short of a chain. ORT lists a provider that took no node, and skips one that failed."""
     held = session.get_providers()
     if dropped := [name for name in names if name not in held]:
         return f"ONNX Runtime dropped {listing(dropped)}, and holds {listing(held)}; its log has the cause."
@@ -66,7 +63,7 @@ def shortfall(session: Any, names: Sequence[str]) -> str | None:
 
 
 def _other_options(session: Any, plan: Plan) -> Iterator[str]:
-    """Many providers report no options, so only those that they do report are compared."""
+    """The options whose values differ. Many providers report none, and only those that are reported count."""
     reported = session.get_provider_options()
     for name, options in zip(plan.names, plan.provider_options, strict=True):
         for key, value in options.items():
@@ -76,6 +73,6 @@ def _other_options(session: Any, plan: Plan) -> Iterator[str]:
 
 
 def _lost_pins(session: Any, plan: Plan) -> Iterator[str]:
-    pins = plan._session().free_dimension_overrides or {}
-    if free := sorted({axis for each in session.get_inputs() for axis in each.shape if axis in pins}):
+    pins = (state_of(plan).chosen.session_options.free_dimension_overrides or {}) if has_reasons(plan) else {}
+    if free := sorted({axis for tensor in session.get_inputs() for axis in tensor.shape if axis in pins}):
         yield f"These axes are not pinned: {listing(free)}. Pass plan.session_options(), or use accepts=options."

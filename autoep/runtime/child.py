@@ -14,12 +14,12 @@ import threading
 from contextlib import suppress
 from typing import IO, Any, Self
 
+from autoep._support.text import printable
 from autoep.errors import SessionError
-from autoep.text import printable
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from autoep.runtime.worker import serve; serve(int(sys.argv[1]))"
 _GONE = object()
-_LAST_WORDS = 200
+_LONGEST_LAST_LINE = 200
 
 
 class ChildDied(SessionError):
@@ -33,7 +33,7 @@ class TimedOut(ChildDied):
 def _scratch_file() -> IO[bytes]:
     try:
         return tempfile.TemporaryFile()
-    except OSError:  # a crash is then reported without its last words
+    except OSError:  # a crash is then reported without the last line of its log
         return open(os.devnull, "w+b")
 
 
@@ -61,9 +61,9 @@ class Child:
             self.close()
             raise TimedOut(f"It did not finish within {max(limit, 0):.3g} s.") from None
         if reply is _GONE:
-            obituary = self._obituary()
+            message = self._crash_message()
             self.close()
-            raise ChildDied(obituary)
+            raise ChildDied(message)
         succeeded, result = reply
         if not succeeded:
             raise SessionError(result)
@@ -77,7 +77,8 @@ class Child:
         self._process.wait()
         for stream in (self._process.stdin, self._log):
             with suppress(OSError):
-                stream and stream.close()
+                if stream:
+                    stream.close()
 
     def __enter__(self) -> Self:
         return self
@@ -98,11 +99,15 @@ class Child:
                 self._replies.put(pickle.load(replies))
         self._replies.put(_GONE)
 
-    def _obituary(self) -> str:
+    def _crash_message(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=1)
         status = self._process.returncode or 0
         how = signal.Signals(-status).name if -status in set(signal.Signals) else f"status {status}"
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 4096, 0))
         said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
-        return f"The process crashed with {how}" + "".join(f": {printable(line[-_LAST_WORDS:])}" for line in said) + "."
+        return (
+            f"The process crashed with {how}"
+            + "".join(f": {printable(line[-_LONGEST_LAST_LINE:])}" for line in said)
+            + "."
+        )

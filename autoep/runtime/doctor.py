@@ -4,13 +4,17 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autoep import api
+from autoep._support.text import with_fix
 from autoep.errors import AutoEPError, SessionError
 from autoep.facts.host import Host
+from autoep.graph.source import open_model
 from autoep.host.runtime import installed_package
-from autoep.plan.record import Candidate
-from autoep.providers.registry import CPU, Target
+from autoep.providers.targets import CPU, Target
+from autoep.request import Request
 from autoep.rulebook.loader import load_rules
+from autoep.rulebook.operator_lists import operator_lists_for
 from autoep.runtime.child import Child, TimedOut
+from autoep.runtime.opening import Job
 from autoep.samples import compare, make_calls, tolerance_for
 from autoep.selection.availability import (
     installed_kinds,
@@ -20,7 +24,9 @@ from autoep.selection.availability import (
     package_to_install,
     status_of,
 )
-from autoep.text import with_fix
+from autoep.selection.decide import decide
+from autoep.selection.decision import Candidate
+from autoep.selection.problem import Problem
 
 _REINSTALL = "Uninstall every onnxruntime package, then run `pip install {}`."
 _LONGER = "Give it longer with --timeout."
@@ -34,7 +40,7 @@ class Finding(NamedTuple):
 
 
 def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Host | None, list[Finding]]:
-    """Even the probe runs in a child, since importing a broken ORT can end a process."""
+    """The host, and a finding for each target. Even the probe runs in a child: a broken ORT can end a process."""
     try:
         with Child() as child:
             host: Host = child.call("probe", limit=limit)
@@ -54,7 +60,7 @@ def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Hos
     found = list(_findings(model, host, limit))
     absent_targets = [*missing_providers(host).values(), *required]
     for target in dict.fromkeys(absent_targets):
-        if not any(target.covers(each.target) or each.target.covers(target) for each in found):
+        if not any(target.covers(known.target) or known.target.covers(target) for known in found):
             found.append(Finding(target, False, obstacle(target, host) or "It was not tried."))
     return host, found
 
@@ -69,7 +75,7 @@ def _findings(model: bytes, host: Host, limit: float) -> Iterator[Finding]:
             try:
                 candidate = _candidate(model, target, host)
                 with Child() as child:
-                    outputs: list[Any] = child.call("start", model, candidate, feeds, limit=limit).outputs[0]
+                    outputs: list[Any] = child.call("start", Job(model, host), candidate, feeds, limit=limit).outputs[0]
             except AutoEPError as error:
                 yield Finding(target, False, f"{error} {_fix(target, host, error)}")
                 continue
@@ -82,9 +88,9 @@ def _findings(model: bytes, host: Host, limit: float) -> Iterator[Finding]:
 
 
 def _candidate(model: bytes, target: Target, host: Host) -> Candidate:
-    """The environment's variables are about the user's models, and have no say here."""
-    plain = {"exclude": (), "workers": 1, "cache_dir": False, "rules": load_rules()}
-    return api.select(model, provider=str(target), host=host, **plain)._candidate()  # type: ignore[arg-type]
+    """The chain for one target. The environment's variables are about the user's models, and have no say here."""
+    request, lists = Request(provider=(str(target),)), operator_lists_for(installed_kinds(host))
+    return decide(Problem(api.analyse(open_model(model)), host, request, load_rules(), lists)).chosen
 
 
 def _fix(target: Target, host: Host, error: AutoEPError) -> str:

@@ -2,24 +2,28 @@
 
 import logging
 import re
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple
 
 import attrs
 
+from autoep._support.forking import ProcessLock
+from autoep.cache.digests import Weights
 from autoep.errors import SessionError
+from autoep.facts.chain import Step
 from autoep.facts.host import Host
 from autoep.facts.versions import is_older
 from autoep.host.plugins import plugin_devices
-from autoep.plan.record import Candidate, Step
-from autoep.providers.names import CPU_NAME, KINDS
-from autoep.providers.registry import Target, config_class
-from autoep.providers.session import LEVELS, SCALARS
+from autoep.providers.base import hooks_for
+from autoep.providers.session import LEVELS
+from autoep.providers.specs import CPU_NAME, SPECS
+from autoep.providers.targets import Target
 from autoep.runtime.checks import shortfall
+from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.ort import cause_of, import_ort, stdout_to_stderr
 from autoep.selection.availability import obstacle, status_of
+from autoep.selection.decision import Candidate
 
 Feed = dict[str, Any]
 
@@ -28,7 +32,7 @@ log = logging.getLogger("autoep")
 _FALLBACK_SWITCH = "1.23"
 _OPTIMISER = re.compile(r"Fusion|Transformer|[Oo]ptimizer|graph_utils|InsertedPrecisionFreeCast")
 _PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR|[Ee]xternal|file size")
-_TURNS = threading.Lock()
+_TURNS = ProcessLock()
 
 
 class Job(NamedTuple):
@@ -36,7 +40,15 @@ class Job(NamedTuple):
 
     model: str | bytes
     host: Host
-    base: Any = None  # the caller's SessionOptions
+    lent: LentOptions | None = None
+    weights: Weights | None = None  # those that the candidates' caches are keyed on
+
+
+class Opening(NamedTuple):
+    """What a cache changes about the way that a session is made."""
+
+    session_type: Any = None  # to call in place of InferenceSession
+    save_graph_to: str | None = None
 
 
 class Opened(NamedTuple):
@@ -44,17 +56,20 @@ class Opened(NamedTuple):
     candidate: Candidate  # as it was opened in the end
 
 
-def open_candidate(job: Job, candidate: Candidate, save_to: str | None = None) -> Opened:
-    """Raises `SessionError` with the cause. If the optimiser is what fails, lower levels are tried first."""
+_PLAINLY = Opening()
+
+
+def open_candidate(job: Job, candidate: Candidate, how: Opening = _PLAINLY) -> Opened:
+    """Open it, or raise `SessionError` with the cause. If the optimiser is what fails, lower levels are tried first."""
     try:
-        session = _create(job, candidate, save_to)
+        session = _create(job, candidate, how)
     except SessionError:
         raise
     except Exception as error:  # ORT's own errors derive straight from Exception
         alone = len(candidate.providers) == 1 and not _PAST_OPTIMISING.search(str(error))
-        if save_to or not (alone or _OPTIMISER.search(str(error))):
+        if how.save_graph_to or not (alone or _OPTIMISER.search(str(error))):
             raise SessionError(cause_of(error)) from error
-        session, candidate = _at_a_lower_level(job, candidate, error)
+        session, candidate = _at_a_lower_level(job, candidate, how, error)
     if problem := shortfall(session, [_local_name(step, job.host) for step in candidate.providers]):
         raise SessionError(problem)
     return Opened(session, candidate)
@@ -69,60 +84,53 @@ def warm(opened: Opened, feeds: Sequence[Feed]) -> None:
         raise SessionError(f"Its first run failed: {cause_of(error)}") from error
 
 
-def _at_a_lower_level(job: Job, candidate: Candidate, error: Exception) -> Opened:
-    levels = list(LEVELS)
-    for level in reversed(levels[: levels.index(candidate.session_options.graph_optimization_level or "all")]):
+def _at_a_lower_level(job: Job, candidate: Candidate, how: Opening, error: Exception) -> Opened:
+    numbers: dict[Any, int] = {
+        level: int(getattr(import_ort().GraphOptimizationLevel, name)) for level, name in LEVELS.items()
+    }
+    failed_at = job.lent.level if job.lent else None
+    if failed_at is None:
+        failed_at = numbers[candidate.session_options.graph_optimization_level or "all"]
+    for level in reversed([level for level, number in numbers.items() if number < failed_at]):
         note = f"ONNX Runtime's optimiser failed, so the level is {level}: {cause_of(error)}"
-        settings = attrs.evolve(candidate.session_options, graph_optimization_level=level)  # type: ignore[arg-type]
-        lower = attrs.evolve(candidate, session_options=settings, notes=(*candidate.notes, note))
+        settings = attrs.evolve(candidate.session_options, graph_optimization_level=level)
+        lower = candidate.with_notes(note)._replace(session_options=settings, needs_session_options=True)
         try:
-            session = _create(job, lower, None, force_level=True)
+            session = _create(job, lower, how, force_level=True)
         except Exception:
             continue
         log.warning("%s", note)
-        return Opened(session, attrs.evolve(lower, needs_session_options=True))
+        return Opened(session, lower)
     raise SessionError(cause_of(error)) from error
 
 
-def _create(job: Job, candidate: Candidate, save_to: str | None, *, force_level: bool = False) -> Any:
-    ort, steps = import_ort(), candidate.providers
-    head = steps[0].provider
-    if head in KINDS and (problem := obstacle(Target(head), job.host)):
+def _create(job: Job, candidate: Candidate, how: Opening, *, force_level: bool = False) -> Any:
+    steps, settings = candidate.providers, candidate.settings_for_ort
+    if steps[0].provider in SPECS and (problem := obstacle(Target(steps[0].provider), job.host)):
         raise SessionError(problem)
-    with _options(ort, job.base, candidate, force_level) as options, _quiet(candidate), _in_turn(steps):
-        if save_to:
-            _save_graph(options, save_to)
+    filled = job.lent.filled(settings, force_level=force_level) if job.lent else nullcontext(settings.to_ort())
+    with filled as options, _quiet(candidate), _in_turn(steps):
+        if how.save_graph_to:
+            _save_graph(options, how.save_graph_to)
         providers = [(_local_name(step, job.host), dict(step.options)) for step in steps]
         if any(_is_session_only(step, job.host) for step in steps):
             _add_by_device(options, steps)
             providers = []
-        session = ort.InferenceSession(job.model, options, providers=providers or None, enable_fallback=False)
+        session_type = how.session_type or import_ort().InferenceSession
+        session = session_type(job.model, options, providers=providers or None, enable_fallback=False)
     session.disable_fallback()
     return session
 
 
-@contextmanager
-def _options(ort: Any, base: Any, candidate: Candidate, force_level: bool) -> Iterator[Any]:
-    """ORT cannot copy session options, so the caller's are filled in place, and put back as far as ORT allows."""
-    kept = {name: getattr(base, name) for name in SCALARS} if base else {}
-    try:
-        if base and force_level:
-            base.graph_optimization_level = ort.SessionOptions().graph_optimization_level
-        yield candidate.ort_options(base)
-    finally:
-        for name, value in kept.items():
-            setattr(base, name, value)
+def _quiet(candidate: Candidate) -> AbstractContextManager[None]:
+    """Keep stdout clean. Some providers print, and so does an old ORT as it falls back, which `shortfall` catches."""
+    specs = [SPECS[step.provider] for step in candidate.providers[:-1] if step.provider in SPECS]
+    prints = any(spec.prints or is_older(import_ort().__version__, _FALLBACK_SWITCH) for spec in specs)
+    return stdout_to_stderr() if prints else nullcontext()
 
 
-def _quiet(candidate: Candidate) -> Any:
-    """An old ORT prints a banner as it falls back, which `shortfall` then catches."""
-    kinds = [step.provider for step in candidate.providers[:-1] if step.provider in KINDS]
-    old = kinds and is_older(import_ort().__version__, _FALLBACK_SWITCH)
-    return stdout_to_stderr() if old or any(config_class(kind).prints for kind in kinds) else nullcontext()
-
-
-def _in_turn(steps: tuple[Step, ...]) -> Any:
-    racy = any(config_class(step.provider).opens_alone for step in steps[:-1] if step.provider in KINDS)
+def _in_turn(steps: tuple[Step, ...]) -> AbstractContextManager[None]:
+    racy = any(SPECS[step.provider].opens_alone for step in steps if step.provider in SPECS)
     return _TURNS if racy else nullcontext()
 
 
@@ -139,7 +147,7 @@ def _is_session_only(step: Step, host: Host) -> bool:
 
 
 def _local_name(step: Step, host: Host) -> str:
-    """A plan may come from a machine where the plugin has another name."""
+    """The provider's name here. A plan may come from a machine where the plugin has another."""
     status = status_of(step.provider, host)
     if status is None:
         return step.name
@@ -150,16 +158,9 @@ def _add_by_device(options: Any, steps: tuple[Step, ...]) -> None:
     if options.has_providers():
         raise SessionError("sess_options already holds a provider, and this plugin can be added to no other.")
     for step in steps:
-        devices = plugin_devices(KINDS[step.provider].ort) if step.provider in KINDS else []
+        devices = plugin_devices(SPECS[step.provider].ort_name) if step.provider in SPECS else []
         if devices:
-            options.add_provider_for_devices([_wanted_device(devices, step)], dict(step.options))
+            device = hooks_for(step.provider).plugin_device(step.options, devices)
+            options.add_provider_for_devices([device], dict(step.options))
         elif step.name != CPU_NAME:
             options.add_provider(step.name, dict(step.options))
-
-
-def _wanted_device(devices: list[Any], step: Step) -> Any:
-    wanted = step.options.get("device_type") or {"htp": "NPU", "gpu": "GPU"}.get(step.options.get("backend_type", ""))
-    named = [each for each in devices if wanted and each.ep_metadata.get("ov_device") == wanted]
-    of_its_kind = [each for each in devices if wanted and wanted.startswith(each.device.type.name)]
-    index = int(step.options.get("device_id", 0))
-    return next(iter([*named, *of_its_kind, *devices[index:], *devices]))

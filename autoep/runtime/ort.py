@@ -1,15 +1,17 @@
 """Importing ONNX Runtime, and taming what it says."""
 
+import ctypes
 import os
 import re
 import sys
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, TextIO
 
+from autoep._support.forking import ProcessLock, after_fork
+from autoep._support.ort import import_onnxruntime
+from autoep._support.text import printable
 from autoep.errors import SessionError
-from autoep.text import printable
 
 _LONGEST_CAUSE = 400
 _NOISE = re.compile(
@@ -17,13 +19,13 @@ _NOISE = re.compile(
     r"(?:failed at )?\S+\.(?:cc|cpp|h):\d+:? "
 )
 _SIGNATURE = re.compile(r"(?:\w+ )?onnxruntime::[^(\s]*\([^()]*\)(?: const)? ")
-_STDOUT = threading.RLock()
+_STDOUT = ProcessLock()
+_REDIRECTED: list[tuple[TextIO, int | None]] = []  # what to put back
 
 
 def import_ort() -> Any:
     try:
-        import onnxruntime
-
+        onnxruntime = import_onnxruntime()
         onnxruntime.InferenceSession  # noqa: B018  (what an uninstall leaves behind imports, but is empty)
     except Exception as error:  # a broken native library raises whatever it likes
         raise SessionError(
@@ -33,7 +35,7 @@ def import_ort() -> Any:
 
 
 def cause_of(error: BaseException) -> str:
-    """One line, without C++ paths and signatures. The end of a long message is where ORT says what went wrong."""
+    """An error of ORT's as one line, without C++ paths and signatures. The end of a long one has the cause."""
     text = " ".join(str(error).split())[-4 * _LONGEST_CAUSE :]
     if "std::" in text and (tail := text.rpartition("std::")[2].partition("] ")[2]):  # a template's arguments
         text = tail
@@ -44,28 +46,35 @@ def cause_of(error: BaseException) -> str:
 
 @contextmanager
 def stdout_to_stderr() -> Iterator[None]:
-    """For native code too, and so for the whole process: other threads' output moves with it."""
+    """Redirect stdout for native code too, and so for the whole process: other threads' output moves with it."""
     with _STDOUT:
         _flush()
         try:
-            saved = os.dup(1)
+            descriptor = os.dup(1)
             os.dup2(2, 1)
         except OSError:  # a service may have neither
-            saved = None
-        original, sys.stdout = sys.stdout, sys.stderr
+            descriptor = None
+        _REDIRECTED.append((sys.stdout, descriptor))
+        sys.stdout = sys.stderr
         try:
             yield
         finally:
-            sys.stdout = original
-            if saved is not None:
-                _flush()
-                os.dup2(saved, 1)
-                os.close(saved)
+            _restore_stdout()
+
+
+def _restore_stdout() -> None:
+    if _REDIRECTED:
+        sys.stdout, descriptor = _REDIRECTED.pop()
+        if descriptor is not None:
+            _flush()
+            os.dup2(descriptor, 1)
+            os.close(descriptor)
 
 
 def _flush() -> None:
-    import ctypes
-
     with suppress(OSError, ValueError, AttributeError):
         sys.stdout.flush()
         ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).fflush(None)
+
+
+after_fork(_restore_stdout)  # the thread that would have done so is not in the child

@@ -1,33 +1,40 @@
 """`autoep.session`: the first candidate that really works."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import attrs
 
 from autoep import api
-from autoep.cache.folders import make_folder, user_folder
-from autoep.environment import fill_from_environment
-from autoep.errors import InputError, SessionError, UnknownOptionError, UsageError
-from autoep.facts.host import Host
+from autoep._support.forking import no_fork
+from autoep._support.text import listing, printable, quoted
+from autoep.arguments import Arguments
+from autoep.cache.attach import with_folders, without_caches, without_folders
+from autoep.cache.digests import digest_weights
+from autoep.cache.keys import KeyParts
+from autoep.errors import InputError, SessionError, UsageError
 from autoep.facts.model import ModelHints
+from autoep.facts.shapes import ShapesArgument, shape_names
+from autoep.graph.source import ModelArgument, ModelSource, open_model
 from autoep.host.probe import this_host
-from autoep.model.analysis import Analysis
-from autoep.model.source import ModelArgument, ModelSource, open_model
-from autoep.plan.plan import Plan
-from autoep.plan.record import EXCLUDED, FAILED, REQUESTED, Candidate, Decision, Reason
-from autoep.providers.names import CPU_NAME
-from autoep.providers.registry import find_target, label_of
-from autoep.runtime.cached import open_cached, rekeyed, without_caches
-from autoep.runtime.opening import Feed, Job, log, warm
+from autoep.plan.plan import Plan, has_reasons, make_plan, state_of
+from autoep.plan.state import PlanState
+from autoep.providers.specs import CPU_NAME
+from autoep.providers.targets import label_of
+from autoep.runtime.cache_roots import read_with_default_cache, root_for_plan
+from autoep.runtime.cached import open_cached
+from autoep.runtime.following import callers_options, check_accelerators, mismatches
+from autoep.runtime.lent_options import LentOptions
+from autoep.runtime.opening import Feed, Job, Opened, log, warm
 from autoep.runtime.ort import import_ort
-from autoep.selection.availability import unusable_accelerators
-from autoep.text import listing, printable, quoted, unknown
+from autoep.selection.decide import decide
+from autoep.selection.decision import FAILED, Candidate, Reason
+from autoep.selection.fallback import with_fallbacks
 
 if TYPE_CHECKING:
-    from onnxruntime import InferenceSession, SessionOptions
-
+    from autoep._support.ort import InferenceSession, SessionOptions
     from autoep.samples.given import GivenArgument
 
 
@@ -53,40 +60,19 @@ def session(
         warm_up: Run before returning, on made inputs (`True`) or on yours. A failed run counts as a failed open.
         select_arguments: As for `select`. `cache_dir` defaults to the user's cache folder; `False` turns that off.
     """
-    source = runnable(model)
-    if plan is None:
-        plan, foreign = (
-            api.select(model, **with_cache_default(select_arguments)),
-            select_arguments.get("host") is not None,
-        )
-    elif select_arguments:
-        raise UsageError(
-            f"plan is already decided, so {listing(select_arguments)} cannot apply. Give one or the other."
-        )
-    elif not isinstance(plan, Plan) or plan._decision is None or not plan:
-        raise UsageError(
-            f"plan must come from select or Plan.from_dict, got {quoted(plan)}. For a list, use provider=."
-        )
-    else:
-        foreign = True
-    ort, host = import_ort(), this_host()
-    if sess_options is not None and not isinstance(sess_options, ort.SessionOptions):
+    for_ort = runnable(model)
+    asked = read_with_default_cache(select_arguments) if plan is None else _given_plan(plan, select_arguments)
+    if sess_options is not None and not isinstance(sess_options, import_ort().SessionOptions):
         raise UsageError(f"sess_options must be an onnxruntime.SessionOptions() object, got {quoted(sess_options)}.")
-
-    decision, chosen, others = plan._parts()
-    loaded = open_model(model) if foreign else None
-    for problem in _mismatches(loaded, decision, host) if loaded else ():
-        if strict:
-            raise SessionError(f"{problem} Select again, or drop strict.")
-        log.warning("%s", problem)
-    if strict:
-        _check_accelerators(decision, host)
-    if all(each.providers[0].name != CPU_NAME for each in (chosen, *others)):  # the caller has edited the list
-        others.append(next(each for each in decision.candidates if len(each.providers) == 1))
-    candidates = [chosen, *others]
-    if loaded:
-        candidates = [rekeyed(each, loaded, host) for each in candidates]
-    return _walk(Job(source, host, sess_options), decision, candidates, _feeds(model, decision, warm_up), strict)
+    start = _Start(
+        model=for_ort if isinstance(model, bytearray | memoryview) else model,  # the copy, which cannot change
+        job=Job(for_ort, this_host(), None if sess_options is None else LentOptions(sess_options)),
+        asked=asked,
+        made_elsewhere=plan is not None or select_arguments.get("host") is not None,
+        strict=strict,
+        warm_up=warm_up,
+    )
+    return api.again_if_changed(start.open, last_try=partial(start.open, with_cache=False))
 
 
 def runnable(model: ModelArgument) -> str | bytes:
@@ -106,94 +92,126 @@ def runnable(model: ModelArgument) -> str | bytes:
         ) from None
 
 
-def with_cache_default(select_arguments: dict[str, Any]) -> dict[str, Any]:
-    """Also refuses an unknown keyword, whose `TypeError` would name `select` and not the caller's function."""
-    known = api.select.__kwdefaults__ or {}
-    if strange := [name for name in select_arguments if name not in known]:
-        raise UnknownOptionError(unknown("argument", strange[0], known))
-    given = select_arguments.get("cache_dir")
-    folder = api.cache_folder(fill_from_environment({"cache_dir": given})[0]["cache_dir"] or user_folder())
-    if given is False or folder is None:
-        return select_arguments
-    try:
-        make_folder(folder)
-    except InputError as error:
-        if folder != user_folder():  # a service with no home folder is common, and has asked for nothing
-            log.warning("Going on without a cache: %s", error)
-        return select_arguments | {"cache_dir": False}
-    return select_arguments | {"cache_dir": folder} if folder == user_folder() else select_arguments
+def _given_plan(plan: Plan, select_arguments: dict[str, Any]) -> PlanState:
+    if select_arguments:
+        raise UsageError(
+            f"plan is already decided, so {listing(select_arguments)} cannot apply. Give one or the other."
+        )
+    if not isinstance(plan, Plan) or not has_reasons(plan) or not plan:
+        raise UsageError(
+            f"plan must come from select or Plan.from_dict, got {quoted(plan)}. For a list, use provider=."
+        )
+    return state_of(plan)
 
 
-def _walk(job: Job, decision: Decision, candidates: list[Candidate], feeds: list[Feed], strict: bool) -> Any:
-    failures: list[Reason] = []
-    while True:
-        candidate = candidates.pop(0)
-        try:
-            opened = open_cached(job, candidate)
-            if feeds:
-                warm(opened, feeds)
-            break
-        except SessionError as error:
-            failures.append(Reason(FAILED, candidate.targets[0], "exclude", f"It failed. {error}"))
-            on_cpu = candidate.providers[0].name == CPU_NAME
-            if on_cpu or strict:
-                fix = _fix(job, feeds) if on_cpu else "Run `autoep doctor`, or drop strict to fall back."
-                causes = " ".join(map(_failure_text, failures))
-                raise SessionError(f"cannot open the model. {causes} {fix}") from error.__cause__
-            log.warning("%s Trying %s.", _failure_text(failures[-1]), label_of(candidates[0].targets[0]))
-        if job.base is not None:
-            candidates[0] = _with_pins_of(candidate, candidates[0])
-    ranked = (opened.candidate, *candidates)
-    opened.session.plan = Plan._of(decision._replace(candidates=ranked, reasons=(*failures, *decision.reasons)))
-    return opened.session
+@attrs.frozen(kw_only=True)
+class _Start:
+    """One call of `session`."""
+
+    model: ModelArgument
+    job: Job
+    asked: Arguments | PlanState
+    made_elsewhere: bool  # the plan may be for another model or ORT
+    strict: bool
+    warm_up: Any
+
+    def open(self, *, with_cache: bool = True) -> Any:
+        source = open_model(self.model)
+        analysis = api.analyse(source)
+        if isinstance(self.asked, Arguments):
+            problem = self.asked.problem(analysis)
+            state = PlanState(decide(problem), problem)
+        else:
+            state = self.asked
+        import_ort()
+        for mismatch in mismatches(state, analysis, self.job.host) if self.made_elsewhere else ():
+            if self.strict:
+                raise SessionError(f"{mismatch} Select again, or drop strict.")
+            log.warning("%s", mismatch)
+        if self.strict:
+            check_accelerators(state.decision, self.job.host)
+
+        callers = callers_options(state)
+        precision = analysis.precision if any(callers.values()) else None
+        candidates = with_fallbacks(list(map(without_folders, state.as_ranked().candidates)), callers, precision)
+        if self.job.lent:  # their options may change what is optimised, in ways that cannot be read
+            candidates = [candidate._replace(saved_graph=None) for candidate in candidates]
+        wanted = with_cache and analysis.is_cacheable and any(candidate.wants_cache for candidate in candidates)
+        job, candidates = _keyed(self.job, candidates, source, root_for_plan(state, self.job.host) if wanted else None)
+
+        feeds = _feeds(source, state.basis.request.shapes, self.warm_up)
+        opened, untried, failures = self._walk(job, candidates, feeds, source)
+        reasons = (*failures, *state.decision.reasons)
+        decision = attrs.evolve(state.decision, candidates=(opened.candidate, *untried), reasons=reasons)
+        opened.session.plan = make_plan(PlanState(decision, state.basis, trials=state.trials))
+        return opened.session
+
+    def _walk(
+        self, job: Job, candidates: list[Candidate], feeds: list[Feed], source: ModelSource
+    ) -> tuple[Opened, list[Candidate], list[Reason]]:
+        """The first candidate that works, those after it, and why each before it failed."""
+        failures: list[Reason] = []
+        causes: list[str] = []
+        while True:
+            candidate = _with_leftover_pins(candidates.pop(0), job.lent, source)
+            try:
+                opened = open_cached(job, candidate)
+                if feeds:
+                    warm(opened, feeds)
+                return opened, candidates, failures
+            except SessionError as error:
+                failures.append(Reason(FAILED, candidate.head, "exclude", f"It failed. {error}"))
+                causes.append(f"{printable(label_of(candidate.head))} failed. {error}")
+                on_cpu = candidate.providers[0].name == CPU_NAME
+                if on_cpu or self.strict:
+                    fix = _fix(source, feeds) if on_cpu else "Run `autoep doctor`, or drop strict to fall back."
+                    raise SessionError(f"cannot open the model. {' '.join(causes)} {fix}") from error.__cause__
+                log.warning("%s Trying %s.", causes[-1], printable(label_of(candidates[0].head)))
 
 
-def _failure_text(failure: Reason) -> str:
-    return label_of(failure.target) + failure.reason.removeprefix("It")
+def _keyed(
+    job: Job, candidates: Sequence[Candidate], source: ModelSource, root: str | None
+) -> tuple[Job, list[Candidate]]:
+    """Give the candidates their folders. A plan's own are never trusted: the model may have been retrained since."""
+    if root is None:
+        return job, list(map(without_caches, candidates))
+    weights, keyed = digest_weights(source, root), []
+    for candidate in candidates:
+        settings = job.lent.readable_settings(candidate.providers) if job.lent and candidate.wants_cache else None
+        keyed.append(with_folders(candidate, KeyParts(root, weights.sha256, job.host, settings)))
+    return job._replace(weights=weights), keyed
 
 
-def _fix(job: Job, feeds: list[Feed]) -> str:
-    if isinstance(job.model, bytes) and open_model(job.model).content is None:
-        return "Its weights are in another file, so give the model's path."
-    return "Check the model" + (", and the inputs for warm_up." if feeds else ".")
-
-
-def _with_pins_of(failed: Candidate, following: Candidate) -> Candidate:
-    """ORT cannot take a pin off the caller's options again, so the plan must own up to it."""
-    pins = failed.session_options.free_dimension_overrides
-    if not pins or pins == following.session_options.free_dimension_overrides:
-        return following
-    return attrs.evolve(
-        without_caches(following),
-        session_options=attrs.evolve(following.session_options, free_dimension_overrides=pins),
-        notes=(*following.notes, f"sess_options keeps the pins of an earlier candidate: {listing(pins)}."),
+def _with_leftover_pins(candidate: Candidate, lent: LentOptions | None, source: ModelSource) -> Candidate:
+    """ORT cannot take a fixed size off the caller's options again, so the plan must own up to it."""
+    if lent is None or not lent.leftover_pins:
+        return candidate
+    axes, own = shape_names(api.analyse(source).input_shapes), candidate.session_options.free_dimension_overrides or {}
+    leftover = {axis: size for axis, size in lent.leftover_pins.items() if axis in axes and own.get(axis) != size}
+    if clashing := [axis for axis in leftover if axis in own]:
+        raise UsageError(
+            f"sess_options keeps another size for {listing(clashing)} from an earlier session, and ONNX Runtime "
+            "cannot take that off. Use new options for each session."
+        )
+    if not leftover:
+        return candidate
+    settings = attrs.evolve(candidate.session_options, free_dimension_overrides={**own, **leftover})
+    noted = without_caches(candidate).with_notes(
+        f"sess_options keeps the pins of an earlier candidate: {listing(leftover)}."
     )
+    return noted._replace(session_options=settings)
 
 
-def _mismatches(loaded: ModelSource, decision: Decision, host: Host) -> Iterator[str]:
-    planned, actual = decision.model.hint("fingerprint"), Analysis(loaded.model, {}).fingerprint
-    if planned and planned != actual:
-        yield f"The plan was made for another model: its fingerprint is {printable(planned)}, and this one's {actual}."
-    if (decision.host.ort_package, decision.host.ort_version) != (host.ort_package, host.ort_version):
-        made_for = printable(f"{decision.host.ort_package} {decision.host.ort_version}")
-        yield f"The plan was made for {made_for}, and this is {host.ort_package} {host.ort_version}."
+def _fix(source: ModelSource, feeds: list[Feed]) -> str:
+    if source.content and not source.model.has_all_weights:
+        return "Its weights are in another file, so give the model's path."
+    return "Check the model, and the inputs for warm_up." if feeds else "Check the model."
 
 
-def _check_accelerators(decision: Decision, host: Host) -> None:
-    """A caller who named or excluded providers has already said what they want of the device."""
-    if any(reason.rule == REQUESTED for reason in decision.reasons):
-        return
-    excluded = [find_target(each.target) for each in decision.reasons if each.rule == EXCLUDED]
-    for device, target, problem in unusable_accelerators(host):
-        if not any(each and each.kind == target.kind for each in excluded):
-            raise SessionError(
-                f"{printable(device.name)} is present, but {target.label} cannot use it. {printable(problem)}"
-            )
-
-
-def _feeds(model: ModelArgument, decision: Decision, warm_up: Any) -> list[Feed]:
+def _feeds(source: ModelSource, shapes: ShapesArgument, warm_up: Any) -> list[Feed]:
     if warm_up is False or warm_up is None:
         return []
-    from autoep.samples import make_calls
+    with no_fork:
+        from autoep.samples import make_calls
 
-    return make_calls(model, decision.workload.shapes, None if warm_up is True else warm_up).feeds
+    return make_calls(source, shapes, None if warm_up is True else warm_up).feeds

@@ -1,5 +1,6 @@
 """The far side of `Child`: it holds one session, runs it and times it."""
 
+import ctypes
 import os
 import pickle
 import queue
@@ -12,14 +13,18 @@ from typing import Any, NamedTuple
 
 from autoep.facts.host import Host
 from autoep.host.probe import this_host
-from autoep.plan.record import Candidate
 from autoep.runtime.cached import open_cached
 from autoep.runtime.checks import node_counts
 from autoep.runtime.opening import Feed, Job
 from autoep.runtime.ort import cause_of, import_ort
+from autoep.selection.decision import Candidate
+
+if sys.platform != "win32":
+    import resource
 
 _PR_SET_PDEATHSIG = 1
-_GLANCE, _LONGEST_SPIN = 0.004, 0.3
+_IDLE_POLL_S = 0.004
+_LONGEST_SPIN_S = 0.3
 
 
 class Start(NamedTuple):
@@ -31,7 +36,7 @@ class Start(NamedTuple):
     level: str | None  # of optimisation, which is lower than planned if the optimiser failed
 
 
-class Slice(NamedTuple):
+class Timing(NamedTuple):
     calls: list[float]  # whole passes over the feeds
     cpu: float  # for them all, with the spinning that followed
     peak_bytes: int | None
@@ -41,11 +46,11 @@ class Worker:
     def probe(self) -> Host:
         return this_host()
 
-    def start(self, model: str | bytes, candidate: Candidate, feeds: list[Feed]) -> Start:
+    def start(self, job: Job, candidate: Candidate, feeds: list[Feed]) -> Start:
         import_ort()
         host, self._feeds = this_host(), feeds
         began = time.perf_counter()
-        self._session, opened = open_cached(Job(model, host), candidate)
+        self._session, opened = open_cached(job._replace(host=host), candidate)
         loaded = time.perf_counter()
         outputs = [self._session.run(None, feeds[0])]
         called = time.perf_counter()
@@ -54,7 +59,7 @@ class Worker:
         wait_until_idle()
         return Start(loaded - began, called - loaded, outputs, dict(counts) if counts else None, _peak_bytes(), level)
 
-    def time(self, seconds: float) -> Slice:
+    def time(self, seconds: float) -> Timing:
         calls, cpu, end = list[float](), time.process_time(), time.perf_counter() + seconds
         while not calls or time.perf_counter() < end:
             for feed in self._feeds:
@@ -62,7 +67,7 @@ class Worker:
                 self._session.run(None, feed)
                 calls.append(time.perf_counter() - began)
         wait_until_idle()
-        return Slice(calls, time.process_time() - cpu, _peak_bytes())
+        return Timing(calls, time.process_time() - cpu, _peak_bytes())
 
 
 def serve(parent: int) -> None:
@@ -91,10 +96,8 @@ def _listen(requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]]) -> None
 
 
 def _die_with(parent: int) -> None:
-    """Native code that hangs may hold the interpreter's lock, and `_listen` with it."""
+    """End with the parent, even while native code that hangs holds the interpreter's lock, and `_listen` with it."""
     if sys.platform == "linux":
-        import ctypes
-
         with suppress(OSError, AttributeError):
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
@@ -102,12 +105,12 @@ def _die_with(parent: int) -> None:
 
 
 def wait_until_idle() -> None:
-    """Thread pools spin on after a run, and would slow whichever trial is timed next."""
-    end = time.perf_counter() + _LONGEST_SPIN
+    """Wait for thread pools to stop spinning, which would slow whichever trial is timed next."""
+    end = time.perf_counter() + _LONGEST_SPIN_S
     while time.perf_counter() < end:
         before = time.process_time()
-        time.sleep(_GLANCE)
-        if time.process_time() - before < _GLANCE / 4:
+        time.sleep(_IDLE_POLL_S)
+        if time.process_time() - before < _IDLE_POLL_S / 4:
             return
 
 
@@ -116,6 +119,4 @@ def _peak_bytes() -> int | None:
         return None
     with suppress(OSError, IndexError), open("/proc/self/status") as status:  # getrusage counts the parent's peak too
         return int(status.read().split("VmHWM:")[1].split()[0]) * 1024
-    import resource
-
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -2,18 +2,18 @@
 
 from typing import NamedTuple
 
+from autoep._support.text import printable, quoted
+from autoep.analysis.hints.axes import find_free_axes
+from autoep.analysis.hints.inputs import classify_inputs
 from autoep.errors import InputError
 from autoep.facts.shapes import ShapesArgument, pinnable_names, plain_shapes, resolve_sizes
 from autoep.graph.flow import Flow
-from autoep.model.hints.axes import find_free_axes
-from autoep.model.hints.inputs import classify_inputs
-from autoep.model.source import ModelArgument, open_model
+from autoep.graph.source import ModelArgument, ModelSource, open_model
 from autoep.samples.given import Feed, GivenArgument, numpy_type, read_given
 from autoep.samples.patches import with_needed_sides
 from autoep.samples.sizes import lay_out
 from autoep.samples.usage import find_usage
 from autoep.samples.values import Doubt, make_values
-from autoep.text import printable, quoted
 
 
 class Calls(NamedTuple):
@@ -21,13 +21,15 @@ class Calls(NamedTuple):
     made: tuple[str, ...]  # the most doubtful first: the one to ask for when a call fails
 
 
-def make_calls(model: ModelArgument, shapes: ShapesArgument | None = None, given: GivenArgument | None = None) -> Calls:
+def make_calls(
+    model: "ModelSource | ModelArgument", shapes: ShapesArgument | None = None, given: GivenArgument | None = None
+) -> Calls:
     """Feeds for `session.run`, the same each time.
 
     There is one for each mapping in `given`. With one mapping or none, each `Range` in `shapes` is covered by up
     to five feeds, the usual size first.
     """
-    loaded = open_model(model).model
+    loaded = (model if isinstance(model, ModelSource) else open_model(model)).model
     graph, flow = loaded.graph, Flow(loaded.graph)
     inputs = classify_inputs(graph, flow)
     declared = {each.name: each.type.shape for each in inputs}

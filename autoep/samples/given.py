@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from autoep._support.files import StrPath, opened
+from autoep._support.text import printable, quoted, unknown
 from autoep.errors import InputError, UsageError
 from autoep.facts.shapes import shape_text
-from autoep.files import StrPath, opened
 from autoep.graph.types import DATA_TYPES, ValueType
-from autoep.text import printable, quoted, unknown
 
 Feed = dict[str, NDArray[Any]]
 GivenArgument = Mapping[str, Any] | Sequence[Mapping[str, Any]] | StrPath

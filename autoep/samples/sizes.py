@@ -3,14 +3,14 @@
 import math
 from collections.abc import Mapping
 
+from autoep._support.text import megabytes
+from autoep.analysis.hints.axes import typical_shapes
+from autoep.analysis.hints.inputs import Input, main_tokens, of_kind, words
 from autoep.errors import UsageError
 from autoep.facts.model import FreeAxis
 from autoep.facts.shapes import Range, Sizes
 from autoep.graph.tracing.call import Dims
-from autoep.model.hints.axes import typical_shapes
-from autoep.model.hints.inputs import Input, main_tokens, of_kind, words
 from autoep.samples.given import numpy_type
-from autoep.text import megabytes
 
 # Places in a range: -1 is the least size, 0 the usual and 1 the most.
 _OTHER_PLACES = (-1.0, 1.0, -0.5, 0.5)
@@ -20,7 +20,7 @@ _MOST_VARIED_BYTES = 64_000_000
 _MOST_GROWTH, _ALWAYS_SMALL_BYTES = 64, 65_536
 
 
-class Layout:
+class CallLayout:
     """The whole shapes of one call, and the lengths that its inputs must agree on."""
 
     def __init__(self, inputs: list[Input], axes: tuple[FreeAxis, ...], shapes: Mapping[str, Dims]) -> None:
@@ -63,10 +63,10 @@ def is_of_encoder(name: str) -> bool:
 
 def lay_out(
     inputs: list[Input], axes: tuple[FreeAxis, ...], sizes: Sizes, given: Mapping[str, Dims], vary: bool
-) -> list[Layout]:
+) -> list[CallLayout]:
     """The usual call, then those at other places in the ranges that differ from it."""
 
-    def at(place: float) -> Layout:
+    def at(place: float) -> CallLayout:
         return _layout(inputs, axes, _at_place(sizes, place), given)
 
     layouts = [at(0)]
@@ -96,8 +96,8 @@ def _at_place(sizes: Sizes, place: float) -> Sizes:
     return sizes._replace(free_inputs=picked)
 
 
-def _layout(inputs: list[Input], axes: tuple[FreeAxis, ...], sizes: Sizes, given: Mapping[str, Dims]) -> Layout:
-    layout = Layout(inputs, axes, {**typical_shapes(inputs, axes, sizes), **given})
+def _layout(inputs: list[Input], axes: tuple[FreeAxis, ...], sizes: Sizes, given: Mapping[str, Dims]) -> CallLayout:
+    layout = CallLayout(inputs, axes, {**typical_shapes(inputs, axes, sizes), **given})
     shapes, kinds = layout.shapes, {each.name: each.kind for each in inputs}
     asked = [axis for axis in axes if (sizes.free_inputs[axis.input] or ())[axis.index] is not None]
     leading = [*asked, *(axis for axis in axes if axis.input in given)]  # of two that disagree, the later counts

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from autoep.model.hints.inputs import Input, of_kind, words
-from autoep.samples.sizes import Layout
+from autoep.analysis.hints.inputs import Input, of_kind, words
+from autoep.samples.sizes import CallLayout
 from autoep.samples.usage import Usage
 
 _SAMPLE_RATE = 16_000
@@ -31,7 +31,7 @@ class Doubt(IntEnum):
 
 
 def make_values(
-    each: Input, usage: Usage, layout: Layout, dtype: "np.dtype[Any]", call: int
+    each: Input, usage: Usage, layout: CallLayout, dtype: "np.dtype[Any]", call: int
 ) -> tuple[NDArray[Any], Doubt]:
     # Seeded by name, so that supplying one input leaves the others as they were.
     random = np.random.default_rng([call, zlib.crc32(each.name.encode(errors="replace"))])
@@ -53,7 +53,7 @@ def make_values(
 
 
 def _described(
-    each: Input, usage: Usage, layout: Layout, dtype: "np.dtype[Any]", random: np.random.Generator
+    each: Input, usage: Usage, layout: CallLayout, dtype: "np.dtype[Any]", random: np.random.Generator
 ) -> tuple[ArrayLike, Doubt] | None:
     """Inputs that point into a table or describe other inputs, and so have few valid values."""
     shape, said = layout.shapes[each.name], words(each.name)
@@ -83,7 +83,7 @@ def _described(
     return None
 
 
-def _length(length: Input, layout: Layout) -> int:
+def _length(length: Input, layout: CallLayout) -> int:
     said = words(length.name)
     if said & {"past", "cache", "cached"}:
         return layout.past
@@ -97,7 +97,7 @@ def _length(length: Input, layout: Layout) -> int:
     return layout.length_of(measured) if measured else 1
 
 
-def _image_sides(layout: Layout) -> list[int]:
+def _image_sides(layout: CallLayout) -> list[int]:
     for image in of_kind(layout.inputs, "image"):
         if shape := layout.shapes.get(image.name):
             return [size for index, size in enumerate(shape) if index != image.width_axis][-2:]

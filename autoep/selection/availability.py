@@ -1,24 +1,25 @@
 """Which targets a host can use, on which devices, and why not the others."""
 
+from autoep._support.text import with_fix
 from autoep.facts.host import Device, Host, ProviderStatus
-from autoep.providers.names import KIND_OF, KINDS
-from autoep.providers.registry import CPU, Target
-from autoep.text import with_fix
+from autoep.providers.specs import SPECS
+from autoep.providers.targets import CPU, Target
 
 
 def status_of(kind: str, host: Host) -> ProviderStatus | None:
-    return next((status for status in host.providers if KIND_OF.get(status.name) == kind), None)
+    name = SPECS[kind].ort_name if kind in SPECS else None
+    return next((status for status in host.providers if status.name == name), None)
 
 
 def drives(target: Target, device: Device) -> bool:
     hardware = {leaf.hardware or device.kind for leaf in target.leaves()}
-    return device.kind in hardware - {"emulator"} and target.config.vendor in (None, device.vendor)
+    return device.kind in hardware - {"emulator"} and target.spec.vendor in (None, device.vendor)
 
 
 def devices_for(target: Target, host: Host) -> list[Device]:
-    """In the order that the provider numbers them."""
+    """The devices that the target could use, in the order that the provider numbers them."""
     if is_emulated(target, host):
-        return [Device("emulator", target.config.vendor or "", f"{target.config.label} emulator")]
+        return [Device("emulator", target.spec.vendor or "", f"{target.spec.label} emulator")]
     return [device for device in host.devices if drives(target, device)]
 
 
@@ -31,28 +32,28 @@ def reaches(kind: str, hardware: str, host: Host) -> bool:
     status = status_of(kind, host)
     if status and status.reaches is not None:
         return hardware in status.reaches
-    return hardware == "cpu" or any(each.kind == hardware and drives(Target(kind), each) for each in host.devices)
+    return hardware == "cpu" or any(device.kind == hardware and drives(Target(kind), device) for device in host.devices)
 
 
 def obstacle(target: Target, host: Host) -> str | None:
     """What keeps the host from using this target, and the fix; None if nothing does."""
     if target == CPU:
         return None
-    config, status = target.config, status_of(target.kind, host)
+    spec, status = target.spec, status_of(target.kind, host)
     if status is None:
         cause = f"It is not in this build of {host.ort_package}." if host.ort_package else "ONNX Runtime is missing."
-        return f"{cause} {config.install}"
+        return f"{cause} {spec.install}"
     if status.problem:
         return with_fix(status.problem, status.fix)
     emulated = is_emulated(target, host) and target == Target(target.kind).leaves()[0]
     if target.variant and target.hardware and not emulated and not reaches(target.kind, target.hardware, host):
-        return f"This host has no {target.hardware.upper()} that {config.label} can use."
+        return f"This host has no {target.hardware.upper()} that {spec.label} can use."
     return None
 
 
 def installed_kinds(host: Host) -> list[str]:
-    found = {CPU.kind, *(KIND_OF.get(status.name) for status in host.providers)}
-    return [kind for kind in KINDS if kind in found]
+    names = {status.name for status in host.providers}
+    return [kind for kind, spec in SPECS.items() if kind == CPU.kind or spec.ort_name in names]
 
 
 def usable_targets(host: Host) -> list[Target]:
@@ -64,7 +65,7 @@ def missing_providers(host: Host) -> dict[Device, Target]:
     installed, found = [Target(kind) for kind in installed_kinds(host)], {}
     for device in host.devices:
         if not any(drives(target, device) for target in installed):
-            fitting = (Target(kind) for kind in KINDS if host.os in (Target(kind).config.systems or (host.os,)))
+            fitting = (Target(kind) for kind, spec in SPECS.items() if spec.systems is None or host.os in spec.systems)
             found[device] = next((target for target in fitting if drives(target, device)), None)
     return {device: target for device, target in found.items() if target}
 
@@ -83,5 +84,6 @@ def unusable_accelerators(host: Host) -> list[tuple[Device, Target, str]]:
 
 
 def package_to_install(host: Host) -> str:
-    """For a host with no ONNX Runtime."""
-    return "onnxruntime-gpu" if any(device.vendor == "nvidia" for device in host.devices) else "onnxruntime"
+    """The wheel to advise for a host with no ONNX Runtime."""
+    vendors = {device.vendor for device in host.devices}
+    return next((spec.wheel for spec in SPECS.values() if spec.wheel and spec.vendor in vendors), "onnxruntime")

@@ -4,47 +4,46 @@ from collections.abc import Iterator
 
 import attrs
 
+from autoep._support.text import listing, with_fix
+from autoep.facts.chain import Step
 from autoep.facts.host import Host, ProviderStatus
 from autoep.facts.versions import is_older
 from autoep.frozen import FrozenDict
-from autoep.plan.record import Candidate, Step
-from autoep.providers.base import Provider
+from autoep.providers.base import Provider, hooks_for
+from autoep.providers.options import filled, ort_key, traits_of
 from autoep.providers.session import SessionConfig
-from autoep.rulebook.vocabulary import Situation
-from autoep.selection.availability import devices_for, package_to_install, status_of
-from autoep.selection.caching import WeightsDigest, with_caches
+from autoep.rulebook.situation import Situation
+from autoep.selection.availability import package_to_install, status_of
+from autoep.selection.decision import WANTS_CACHE, Candidate
 from autoep.selection.ranking import Chain
 from autoep.selection.settling import settle_session
-from autoep.text import listing, with_fix
 
 OLDEST_ORT = "1.21"
 
 
-def build_candidate(chain: Chain, now: Situation, weights_digest: WeightsDigest) -> Candidate:
-    host, head = now.host, chain[0]
-    session, reuse_graph = settle_session([rule for member in chain for rule in member.rules], now)
-    threads = session.intra_op_num_threads
-    configs = [member.config._with_threads(threads) if threads else member.config for member in chain]
-    configs = [config._for_runtime(host, _status(config, host)) for config in configs]
-    entries = {key: value for each in configs for key, value in each._session_entries(_status(each, host)).items()}
-    if entries:
-        session = attrs.evolve(session, config_entries={**(session.config_entries or {}), **entries})
-    cached = with_caches(configs, session, now, weights_digest, reuse_graph=reuse_graph)
-    notes = list(_notes(chain, session, now))
-    if cached.folders and weights_digest is None:
-        notes.append("The weights are not at hand to key the cache on, so give each model its own cache_dir.")
+def build_candidate(chain: Chain, situation: Situation) -> Candidate:
+    host, head = situation.host, chain[0]
+    session, reuse_graph = settle_session([rule for member in chain for rule in member.rules], situation)
+    configs = [_for_host(member.config, session.intra_op_num_threads, host) for member in chain]
+    entries = dict(session.config_entries or {})
+    for config in configs:
+        entries |= hooks_for(config.kind).session_entries(config, _status(config, host))
+    if entries != (session.config_entries or {}):
+        session = attrs.evolve(session, config_entries=entries)
+    # ORT cannot save a graph that has compiled nodes.
+    saves_graph = reuse_graph and len(chain) == 1 and situation.has_cache
+    device, had_choice = head.situation.device, head.target.hardware and (head.situation.device_count or 0) > 1
     return Candidate(
-        providers=tuple(_step(config, now) for config in cached.configs),
+        providers=tuple(_step(config, situation) for config in configs),
         session_options=session,
         targets=tuple(str(member.target) for member in chain),
         score=head.score,
         rules=tuple(dict.fromkeys(rule.id for member in chain for rule in member.rules if member.follows(rule))),
         lowerings=tuple(lowering.text for member in chain for lowering in member.lowerings),
-        notes=tuple(notes),
+        notes=tuple(_notes(chain, session, situation)),
         needs_session_options=bool(session.free_dimension_overrides or session.graph_optimization_level),
-        device=head.device.name if head.device and head.target.hardware and _has_choice(chain, host) else None,
-        caches=cached.folders,
-        saved_graph=cached.saved_graph,
+        device=device.name if device and had_choice else None,
+        saved_graph=WANTS_CACHE if saves_graph else None,
     )
 
 
@@ -52,17 +51,39 @@ def _status(config: Provider, host: Host) -> ProviderStatus:
     return status_of(config.kind, host) or ProviderStatus(config.ort_name)
 
 
-def _step(config: Provider, now: Situation) -> Step:
-    options = {} if now.workload.accepts == "names" else config.to_ort()[1]
-    return Step(config.kind, _status(config, now.host).listed_as or config.ort_name, FrozenDict(options))
+def _for_host(config: Provider, threads: int | None, host: Host) -> Provider:
+    hooks = hooks_for(config.kind)
+    if threads:
+        config = hooks.with_threads(config, threads)
+    return hooks.for_runtime(config, host, _status(config, host))
 
 
-def _has_choice(chain: Chain, host: Host) -> bool:
-    return len(devices_for(chain[0].target, host)) > 1
+def _step(config: Provider, situation: Situation) -> Step:
+    name = _status(config, situation.host).listed_as or config.ort_name
+    if situation.request.accepts == "names":
+        return Step(config.kind, name, FrozenDict())
+    if not situation.has_cache:
+        return Step(config.kind, name, FrozenDict(config.to_ort()[1]))
+    return Step(config.kind, name, FrozenDict(_options_with_caches(config, situation.host)))
 
 
-def _notes(chain: Chain, session: SessionConfig, now: Situation) -> Iterator[str]:
-    host = now.host
+def _options_with_caches(config: Provider, host: Host) -> dict[str, str]:
+    """ORT's options, with a mark for each cache folder that the caller has neither named nor switched off."""
+    marks = {}
+    for cache in hooks_for(config.kind).caches:
+        too_new = is_older(host.ort_version, traits_of(type(config), cache.folder).get("since", "0"))
+        if too_new or (cache.switch and getattr(config, cache.switch) not in (None, cache.on)):
+            continue
+        if cache.switch:
+            config = filled(config, {cache.switch: cache.on})
+        if getattr(config, cache.folder) is None:
+            config = filled(config, {cache.folder: "."})  # so that the option stands in its place among the others
+            marks[ort_key(type(config), cache.folder)] = WANTS_CACHE
+    return config.to_ort()[1] | marks
+
+
+def _notes(chain: Chain, session: SessionConfig, situation: Situation) -> Iterator[str]:
+    host = situation.host
     if host.ort_problem:
         yield with_fix(host.ort_problem, host.ort_fix)
     elif host.ort_package is None:
@@ -76,10 +97,13 @@ def _notes(chain: Chain, session: SessionConfig, now: Situation) -> Iterator[str
         )
     if session.graph_optimization_level:
         yield "This plan depends on its optimisation level, so pass plan.session_options() as well as the list."
+    could_cache = any(hooks_for(member.target.kind).caches for member in chain)
+    if could_cache and situation.request.cache_dir is not None and not situation.has_cache:
+        yield "No cache is used, since autoep cannot read all the weights to tell when they change."
     for member in chain[:-1]:
         if _status(member.config, host).session_only:
             yield f"No provider list reaches the {member.config.label} plugin here. Use autoep.session()."
-        if member.device and member.device.kind == "emulator":
+        if member.situation.device and member.situation.device.kind == "emulator":
             yield f"{member.config.label} runs on an emulator here, which is good for tests only."
-        if caveat := member.config._caveat(now.model.hint("precision")):
+        if caveat := hooks_for(member.target.kind).caveat(member.config, situation.model.precision):
             yield caveat

@@ -1,61 +1,38 @@
 """The decision, from start to finish."""
 
-from collections.abc import Sequence
-from functools import cache
-
-from autoep._version import __version__
-from autoep.facts.fit import Fit
-from autoep.plan.record import Decision
-from autoep.rulebook.rule import Rule, rules_digest
-from autoep.rulebook.vocabulary import Situation
-from autoep.selection.caching import WeightsDigest
+from autoep.frozen import FrozenDict
+from autoep.rulebook.rule import Rule
+from autoep.rulebook.situation import situation_of
+from autoep.selection.asked import resolve_names
+from autoep.selection.availability import usable_targets
 from autoep.selection.candidates import build_candidate
-from autoep.selection.members import Member
-from autoep.selection.ranking import Ranking, rank
+from autoep.selection.decision import Decision
+from autoep.selection.members import Matcher
+from autoep.selection.problem import Problem
+from autoep.selection.ranking import rank
 from autoep.selection.reasons import list_reasons
-from autoep.selection.request import Request
 
 
-def decide(now: Situation, rules: Sequence[Rule], request: Request, weights_digest: WeightsDigest) -> Decision:
-    """Rank the chains that this host could use for this model. Any I/O is behind `weights_digest`."""
-    rules = sorted(rules, key=lambda rule: rule.id)  # so that their order in a file cannot matter
-    ranking = rank(now, rules, request)
+def decide(problem: Problem) -> Decision:
+    """Rank the chains that the host could use for the model. It reads nothing but the problem, and changes nothing."""
+    asked, rules = resolve_names(problem.request, problem.host), relevant_rules(problem)
+    situation = situation_of(problem.model, problem.host, problem.request)
+    situation = situation._replace(requested=frozenset(config.kind for config in asked.chain))
+    matcher = Matcher(rules, situation, problem.operator_lists)
+    ranking = rank(matcher, usable_targets(problem.host), asked)
 
-    @cache
-    def tips() -> tuple[str, ...]:
-        from autoep.selection.tips import find_tips
-
-        return find_tips(ranking, now, rules, request)
-
-    placed = (member for chain in reversed(ranking.chains) for member in chain[:-1])
-    queries = {str(each.target): each.fit_query(now) for each in (*_offered(ranking), *placed)}
-
-    def placement() -> dict[str, Fit]:
-        return {target: fit for target, query in queries.items() if (fit := now.model.fit(query))}
-
-    def versions() -> dict[str, str | None]:
-        relevant = [rule for rule in rules if any(map(rule.covers, ranking.members))]
-        return {"autoep": __version__, "onnxruntime": now.host.ort_version, "rules": rules_digest(relevant)}
-
-    def again(other_rules: Sequence[Rule], unforced: bool) -> Decision:
-        asked = request._replace(chain=()) if unforced else request
-        return decide(now, other_rules, asked, weights_digest)
-
+    offered = [member for member in ranking.members.values() if member.offer]
+    placed = [member for chain in reversed(ranking.chains) for member in chain[:-1]]  # the best chain has the last word
+    queries = {str(member.target): member.situation.fit_query for member in (*offered, *placed)}
     return Decision(
-        candidates=tuple(build_candidate(chain, now, weights_digest) for chain in ranking.chains),
-        model=now.model,
-        host=now.host,
-        workload=now.workload,
-        reasons=list_reasons(ranking, now, rules, request),
-        undecided=ranking.undecided,
-        tips=tips,
-        placement=placement,
-        versions=versions,
-        fit_queries=queries,
-        rules=rules,
-        again=again,
+        candidates=tuple(build_candidate(chain, situation) for chain in ranking.chains),
+        reasons=list_reasons(ranking, problem.host, rules, asked),
+        undecided=FrozenDict(sorted(matcher.undecided.items())),
+        fit_queries=FrozenDict({target: query for target, query in queries.items() if query}),
     )
 
 
-def _offered(ranking: Ranking) -> list[Member]:
-    return [member for member in ranking.members.values() if member.offer]
+def relevant_rules(problem: Problem) -> list[Rule]:
+    """The rules about targets that the host can use, sorted so that their order in a file cannot matter."""
+    usable = usable_targets(problem.host)
+    return sorted((rule for rule in problem.rules if any(map(rule.covers, usable))), key=lambda rule: rule.id)

@@ -4,86 +4,123 @@ from collections.abc import Iterator, Sequence
 
 import attrs
 
+from autoep.errors import UsageError
+from autoep.facts.chain import Step
 from autoep.facts.model import ModelHints
-from autoep.facts.subject import Subject
+from autoep.facts.shapes import check_shape_names, shape_names
+from autoep.facts.view import DescribedModel, ModelView
 from autoep.frozen import FrozenDict
-from autoep.plan.record import NOT_ALLOWED, Candidate, Decision, Reason, Step
 from autoep.providers.session import LEVELS, SessionConfig
+from autoep.rulebook.situation import as_requested
+from autoep.selection.decide import decide
+from autoep.selection.decision import NOT_ALLOWED, Candidate, Decision, Reason
+from autoep.selection.details import Details, versions_of
+from autoep.selection.problem import Problem
+
+_NO_CACHE = "cache_dir is not used, since models that share an engine cache can be given each other's engine."
 
 
-def join(decisions: Sequence[Decision], *, forced: bool, had_cache: bool) -> Decision:
+def decide_for_all(problems: Sequence[Problem]) -> tuple[Decision, Details]:
+    """Decide for each of these problems, which differ in their model alone, and join the decisions."""
+    if not problems:
+        raise UsageError("the list of models is empty. Give one or more.")
+    request = problems[0].request
+    known = {name for problem in problems for name in shape_names(problem.model.input_shapes)}
+    shared = [_shareable(problem) for problem in problems]
+    decisions = list(map(decide, shared))
+    check_shape_names(request.shapes, known)
+
+    models = [as_requested(problem.model, problem.request) for problem in shared]
+    names = [model.name or f"model {number}" for number, model in enumerate(models, 1)]
+    decision = _joined(decisions, names, _weights(models), forced=bool(request.provider))
+    if request.cache_dir is not None:
+        decision = decision.with_notes(_NO_CACHE)
+    sizes = [model.size_mb for model in models if model.size_mb is not None]
+    together = DescribedModel(ModelHints(size_mb=sum(sizes) if len(sizes) == len(models) else None), ", ".join(names))
+    return decision, Details(together, shared[0].host, shared[0].request, versions_of(shared[0]))
+
+
+def _shareable(problem: Problem) -> Problem:
+    """Let shapes serve only to count the work. Fixed sizes and profiles belong to one model, and so does a cache."""
+    own_names = shape_names(problem.model.input_shapes)
+    sizes = {name: size for name, size in problem.request.shapes.items() if name in own_names}
+    request = attrs.evolve(problem.request, shapes={}, cache_dir=None)
+    return attrs.evolve(problem, model=problem.model.at(sizes), request=request)
+
+
+def _weights(models: Sequence[ModelView]) -> list[int]:
+    work = [model.macs for model in models if model.macs is not None]
+    return work if len(work) == len(models) and any(work) else [1] * len(models)
+
+
+def _joined(decisions: Sequence[Decision], names: Sequence[str], weights: Sequence[int], *, forced: bool) -> Decision:
     """A chain scores the mean of its scores, weighted by each model's work. The heaviest model's settings lead."""
-    names = [each.model.name or f"model {number}" for number, each in enumerate(decisions, 1)]
-    work = [each.model.hint("macs") for each in decisions]
-    weights = [1] * len(work) if None in work or not any(work) else work
-    order = sorted(range(len(decisions)), key=lambda index: -weights[index])
-    weights, ranked = [weights[index] for index in order], [decisions[index].candidates for index in order]
+    heaviest_first = sorted(range(len(decisions)), key=lambda index: -weights[index])
+    weights = [weights[index] for index in heaviest_first]
+    rankings = [decisions[index].candidates for index in heaviest_first]
+    by_rules = [ranking[1:] for ranking in rankings] if forced else rankings
 
-    shared, reasons = [], list(_reasons(decisions, names))
-    for lead in ranked[0][forced:]:
-        alike = [next((each for each in own[forced:] if each.targets[0] == lead.targets[0]), None) for own in ranked]
-        found = [each for each in alike if each]
+    candidates, reasons = [], list(_reasons(decisions, names))
+    for lead in by_rules[0]:
+        alike = [next((other for other in ranking if other.head == lead.head), None) for ranking in by_rules]
+        found = [candidate for candidate in alike if candidate]
         if len(found) == len(alike) and _agree(found):
-            shared.append(_merged(found, weights))
+            candidates.append(_merged(found, weights))
         elif len(found) == len(alike):
-            reasons.append(Reason(NOT_ALLOWED, lead.targets[0], "exclude", "The models need different options for it."))
-    shared.sort(key=lambda each: (-each.score, len(each.providers) > 1))
+            reasons.append(Reason(NOT_ALLOWED, lead.head, "exclude", "The models need different options for it."))
+    candidates.sort(key=lambda candidate: (-candidate.score, len(candidate.providers) > 1))
     if forced:
-        shared.insert(0, _merged([own[0] for own in ranked], weights))
-
-    if had_cache:
-        note = "cache_dir is not used, since models that share an engine cache can be given each other's engine."
-        shared = [attrs.evolve(each, notes=(*each.notes, note)) for each in shared]
-
-    sizes = [each.model.hint("size_mb") for each in decisions]
-    return decisions[0]._replace(
-        candidates=tuple(shared),
-        model=Subject(ModelHints(size_mb=None if None in sizes else sum(sizes)), name=", ".join(names)),
-        reasons=tuple(reasons),
-        undecided={rule: facts for each in decisions for rule, facts in each.undecided.items()},
-        tips=tuple,
-        placement=dict,
-        fit_queries=FrozenDict(),
-    )
+        candidates.insert(0, _merged([ranking[0] for ranking in rankings], weights))
+    undecided = {rule: facts for decision in decisions for rule, facts in decision.undecided.items()}
+    return Decision(tuple(candidates), tuple(reasons), FrozenDict(undecided))
 
 
 def _reasons(decisions: Sequence[Decision], names: Sequence[str]) -> Iterator[Reason]:
-    """A reason that does not hold for all the models says which it is about."""
-    for reason in dict.fromkeys(reason for each in decisions for reason in each.reasons):
-        about = [name for name, each in zip(names, decisions, strict=True) if reason in each.reasons]
-        yield reason if about == names else attrs.evolve(reason, reason=f"For {', '.join(about)}: {reason.reason}")
+    """All the reasons. One that does not hold for every model says which it is about."""
+    about: dict[Reason, list[str]] = {}
+    for name, decision in zip(names, decisions, strict=True):
+        for reason in decision.reasons:
+            about.setdefault(reason, []).append(name)
+    for reason, models in about.items():
+        yield (
+            reason if len(models) == len(names) else reason._replace(reason=f"For {', '.join(models)}: {reason.reason}")
+        )
 
 
 def _agree(candidates: Sequence[Candidate]) -> bool:
     seen: dict[tuple[str, str], str] = {}
-    options = ((step.name, *pair) for each in candidates for step in each.providers for pair in step.options.items())
-    return all(seen.setdefault((name, key), value) == value for name, key, value in options)
+    for step in (step for candidate in candidates for step in candidate.providers):
+        if any(seen.setdefault((step.name, key), value) != value for key, value in step.options.items()):
+            return False
+    return True
 
 
 def _merged(candidates: Sequence[Candidate], weights: Sequence[int]) -> Candidate:
     lead, steps, targets = candidates[0], [], []
     for step, target in zip(lead.providers, lead.targets, strict=True):
-        own = [other.options for each in candidates for other in each.providers if other.name == step.name]
+        own = [other.options for candidate in candidates for other in candidate.providers if other.name == step.name]
         if len(own) == len(candidates):
-            options = FrozenDict(pair for each in reversed(own) for pair in each.items())
+            options = FrozenDict(pair for options in reversed(own) for pair in options.items())
             steps.append(Step(step.provider, step.name, options))
             targets.append(target)
-    clash = [] if _agree(candidates) else ["The models need different options; these are the heaviest one's."]
-    return attrs.evolve(
-        lead,
+    notes = [note for candidate in candidates for note in candidate.notes]
+    if not _agree(candidates):
+        notes.append("The models need different options; these are the heaviest one's.")
+    total = sum(candidate.score * weight for candidate, weight in zip(candidates, weights, strict=True))
+    return lead._replace(
         providers=tuple(steps),
         targets=tuple(targets),
-        session_options=_merged_session([each.session_options for each in candidates]),
-        score=round(sum(each.score * weight for each, weight in zip(candidates, weights, strict=True)) / sum(weights)),
-        lowerings=tuple(dict.fromkeys(text for each in candidates for text in each.lowerings)),
-        notes=tuple(dict.fromkeys([*(text for each in candidates for text in each.notes), *clash])),
-        needs_session_options=any(each.needs_session_options for each in candidates),
+        session_options=_merged_session([candidate.session_options for candidate in candidates]),
+        score=round(total / sum(weights)),
+        lowerings=tuple(dict.fromkeys(text for candidate in candidates for text in candidate.lowerings)),
+        notes=tuple(dict.fromkeys(notes)),
+        needs_session_options=any(candidate.needs_session_options for candidate in candidates),
     )
 
 
 def _merged_session(sessions: Sequence[SessionConfig]) -> SessionConfig:
-    """What guards one model against a failure or a wrong result is kept for all."""
-    levels = [each.graph_optimization_level for each in sessions if each.graph_optimization_level]
-    entries = {key: value for each in reversed(sessions) for key, value in (each.config_entries or {}).items()}
+    """The heaviest model's settings, with whatever guards another against a failure or a wrong result."""
+    levels = [session.graph_optimization_level for session in sessions if session.graph_optimization_level]
+    entries = {key: value for session in reversed(sessions) for key, value in (session.config_entries or {}).items()}
     lowest = min(levels, key=list(LEVELS).index, default=None)
     return attrs.evolve(sessions[0], graph_optimization_level=lowest, config_entries=entries or None)

@@ -9,19 +9,20 @@ from typing import Any
 import attrs
 
 from autoep.errors import SessionError
+from autoep.facts.trials import Trial, Verdict
 from autoep.facts.workload import Goal
-from autoep.plan.trials import Trial, Verdict
 from autoep.runtime.child import Child, ChildDied, TimedOut
-from autoep.runtime.worker import Slice, Start
-from autoep.samples.comparison import Difference
+from autoep.runtime.opening import Job
+from autoep.runtime.worker import Start, Timing
+from autoep.samples.comparison import OutputDifference
 from autoep.tuning.contenders import Contender
 from autoep.tuning.judging import TIE, beats, has_lost, ratios
 
 Progress = Callable[[str], None]
-Check = Callable[[Contender, list[list[Any]]], Difference]
+Check = Callable[[Contender, list[list[Any]]], OutputDifference]
 
 _OPENING_SHARE = 0.7  # of the budget; the rest is kept for timing
-_SLICE_SECONDS = 0.1
+_TURN_SECONDS = 0.1
 _MOST_ROUNDS = 30
 _MEMORY_SHARE = 0.5  # of the machine's, for all the sessions that wait their turn
 
@@ -31,7 +32,7 @@ class Runner:
     contender: Contender
     child: Child | None = None
     starts: list[Start] = attrs.Factory(list)
-    slices: list[Slice] = attrs.Factory(list)
+    timings: list[Timing] = attrs.Factory(list)
     costs: list[float] = attrs.Factory(list)  # one for each round
     error: float | None = None
     verdict: Verdict | None = None  # None while it is in the race
@@ -49,11 +50,11 @@ class Runner:
 
     @property
     def peak_bytes(self) -> int | None:
-        peaks = [each.peak_bytes for each in self.starts] + [each.peak_bytes for each in self.slices]
+        peaks = [each.peak_bytes for each in self.starts] + [each.peak_bytes for each in self.timings]
         return max(filter(None, peaks), default=None)
 
     def trial(self) -> Trial:
-        calls = sorted(call for each in self.slices for call in each.calls)
+        calls = sorted(call for each in self.timings for call in each.calls)
 
         def middle(values: Sequence[float]) -> float | None:
             return round(statistics.median(values) * 1000, 4) if values else None
@@ -66,9 +67,9 @@ class Runner:
             detail=self.detail,
             load_ms=middle([each.load for each in self.starts[1:] or self.starts]),
             first_call_ms=middle([each.first_call for each in self.starts[1:] or self.starts]),
-            median_ms=middle([statistics.median(each.calls) for each in self.slices]),
+            median_ms=middle([statistics.median(each.calls) for each in self.timings]),
             p95_ms=middle(calls[int(len(calls) * 0.95) :][:1]),
-            cpu_ms=middle([each.cpu / len(each.calls) for each in self.slices]),
+            cpu_ms=middle([each.cpu / len(each.calls) for each in self.timings]),
             peak_mb=self.peak_bytes and round(self.peak_bytes / 1e6, 1),
             nodes=self.starts[0].nodes if self.starts else None,
             error=self.error,
@@ -78,11 +79,10 @@ class Runner:
 
 @attrs.define
 class Race:
-    model: str | bytes
+    job: Job
     feeds: list[dict[str, Any]]
     goal: Goal
     deadline: float
-    memory_gb: float | None
     check: Check
     progress: Progress
     _least_limit: float = 0  # less time than the CPU needed would prove nothing against a trial
@@ -111,7 +111,7 @@ class Race:
     def _start(self, runner: Runner, limit: float) -> Start:
         runner.rest()
         runner.child = self._children.enter_context(Child())
-        start: Start = runner.child.call("start", self.model, runner.contender.candidate, self.feeds, limit=limit)
+        start: Start = runner.child.call("start", self.job, runner.contender.candidate, self.feeds, limit=limit)
         runner.starts.append(start._replace(outputs=[]))
         return start
 
@@ -139,14 +139,15 @@ class Race:
         """Sessions wait their turn in memory. Past a share of the machine's, the slowest so far must go."""
         racing = _racing(runners)
         held = sum(each.peak_bytes or 0 for each in racing)
-        if self.memory_gb and held > self.memory_gb * 1e9 * _MEMORY_SHARE and len(racing) > 2:
+        memory_gb = self.job.host.memory_gb
+        if memory_gb and held > memory_gb * 1e9 * _MEMORY_SHARE and len(racing) > 2:
             slowest = max(racing[1:], key=lambda each: each.starts[0].first_call)
             slowest.retire("slower", "It was the slowest at its first call, and memory was short.")
 
     def _time(self, racing: list[Runner]) -> None:
         eligible = _eligible(racing)
         for number in range(_MOST_ROUNDS if self.goal != "memory" else 3):
-            needed = sum(max(each.pace, _SLICE_SECONDS) for each in racing) * 1.3
+            needed = sum(max(each.pace, _TURN_SECONDS) for each in racing) * 1.3
             if not racing or (number and needed > self._left()) or (len(racing) == 1 and number >= 3):
                 return
             self.progress(f"round {number + 1}, {len(racing)} left")
@@ -169,14 +170,13 @@ class Race:
             if self.goal == "startup":  # only a new process shows what a start costs
                 start = self._start(runner, limit)
             assert runner.child
-            taken: Slice = runner.child.call(
-                "time", _SLICE_SECONDS * (self.goal != "startup"), limit=min(limit, self._left())
-            )
+            seconds = 0 if self.goal == "startup" else _TURN_SECONDS
+            taken: Timing = runner.child.call("time", seconds, limit=min(limit, self._left()))
         except SessionError as error:
             if not (isinstance(error, TimedOut) and self._left() < 0.05):  # the budget's end is no fault of its own
                 runner.retire(_verdict_on(error), str(error))
             return
-        runner.slices.append(taken)
+        runner.timings.append(taken)
         passes = [sum(taken.calls[at : at + len(self.feeds)]) for at in range(0, len(taken.calls), len(self.feeds))]
         if self.goal == "startup":
             runner.costs.append(start.load + start.first_call)

@@ -1,92 +1,142 @@
 """Writing a result into a rule file, and leaving the rest of that file as its owner wrote it."""
 
-import codecs
-import json
 import os
-import re
-import shutil
-import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from autoep.errors import InputError, UsageError
-from autoep.files import StrPath, read_text
+import tomlkit
+from tomlkit.exceptions import TOMLKitError
+from tomlkit.items import AoT, Array, Comment, Item, Whitespace
+from tomlkit.items import Table as TomlTable
+
+from autoep._support.files import StrPath, decode, read_small_file, write_whole
+from autoep._support.text import printable, quoted
+from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.rulebook.loader import RULES_FORMAT
-from autoep.text import printable, quoted
+from autoep.tuning.binding import Table, is_part_of
 
-Table = Mapping[str, Any]
-
-_HEADER = re.compile(r"^(?=[ \t]*\[\[[ \t]*rule[ \t]*\]\])", re.MULTILINE)
-_TRAILING_COMMENTS = re.compile(r"(?:^[ \t]*#.*\n(?:[ \t]*\n)*)*\Z", re.MULTILINE)
-_MARKS = ((codecs.BOM_UTF8, "utf-8"), (codecs.BOM_UTF16_LE, "utf-16-le"), (codecs.BOM_UTF16_BE, "utf-16-be"))
+_BYTE_ORDER_MARK = "\ufeff"
 
 
-def check_savable(path: StrPath) -> None:
-    """So that a file that cannot take the result is refused before the measuring, and not after it."""
+def check_savable(path: StrPath, tables: Sequence[Table]) -> None:
+    """Refuse a file that could not take rules like these, before the measuring and not after it."""
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise UsageError(f"save: expected the path of a rule file, got {quoted(path)}.")
-    _updated(path, [{"id": "tuned.trial"}])
+    _new_content(path, tables)
     target = Path(path).resolve()
     if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise InputError(f"cannot write {printable(os.fspath(path))}. Check that its folder exists, and its rights.")
 
 
 def save_rules(path: StrPath, tables: Sequence[Table]) -> None:
-    """In place of an earlier result with the same id. The file keeps its encoding and line ends."""
-    target, text = Path(path).resolve(), _updated(path, tables)
+    """Save a result in place of an earlier one with the same id. If that fails, the error has the rules to paste."""
     try:
-        before = target.read_bytes() if target.exists() else b""
-        mark, encoding = next((each for each in _MARKS if before.startswith(each[0])), (b"", "utf-8"))
-        newline = "\r\n" if "\r\n" in before[len(mark) :].decode(encoding) else "\n"
-        with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-            draft = Path(scratch, target.name)
-            draft.write_bytes(mark + text.replace("\n", newline).encode(encoding))
-            if target.exists():
-                shutil.copymode(target, draft)
-            os.replace(draft, target)
-    except OSError as error:
-        raise InputError(f"cannot write {printable(os.fspath(path))}: {error.strerror}. It is as it was.") from None
+        write_whole(path, _new_content(path, tables))
+    except (AutoEPError, OSError) as error:
+        cause = (
+            error if isinstance(error, AutoEPError) else f"cannot write {printable(os.fspath(path))}: {error.strerror}."
+        )
+        rules = "".join(map(_spelled, tables))
+        raise InputError(
+            f"{cause} The file is as it was. To keep what was measured, add this to it:\n{rules}"
+        ) from None
 
 
-def _updated(path: StrPath, tables: Sequence[Table]) -> str:
-    shown, family = printable(os.fspath(path)), tables[0]["id"]
-    old = read_text(path, "rule file") if os.path.lexists(path) else ""
+def _new_content(path: StrPath, tables: Sequence[Table]) -> bytes:
+    """The file with the result in it, in its own encoding and with its own line ends."""
+    data = read_small_file(path, "rule file") if os.path.lexists(path) else b""
+    text, encoding = decode(data, path, "rule file")
     try:
-        before = tomllib.loads(old)
-        head, *blocks = _HEADER.split(old.rstrip("\n") + "\n" if old.strip() else f"format = {RULES_FORMAT}\n")
-        ours = re.compile(rf'^id = "{re.escape(family)}(\.[a-z]+)?"$', re.MULTILINE)
-        kept = [_comments_after(block) if ours.search(block) else block for block in blocks]
-        new = (head + "".join(kept)).rstrip("\n") + "\n" + "".join(map(_spelled, tables))
-        others = [rule for rule in before.get("rule", []) if not str(rule.get("id")).startswith(family)]
-        if set(before) <= {"format", "rule"} and tomllib.loads(new)["rule"] == [*others, *tables]:
-            return new
-    except (ValueError, RecursionError, AttributeError, TypeError):
-        pass
-    raise InputError(
-        f"{shown} is not a rule file that a result can be added to. Run `autoep rules check`, or name another."
-    )
+        updated = _updated(text if text.strip() else f"format = {RULES_FORMAT}\n", tables)
+    except (ValueError, TypeError, AttributeError, RecursionError, TOMLKitError):
+        shown = printable(os.fspath(path))
+        raise InputError(
+            f"{shown} is not a rule file that a result can be added to. Run `autoep rules check`, or name another."
+        ) from None
+    mark = _BYTE_ORDER_MARK if data.startswith(_BYTE_ORDER_MARK.encode(encoding)) else ""
+    newline = "\r\n" if "\r\n".encode(encoding) in data else "\n"
+    return (mark + updated.replace("\n", newline)).encode(encoding)
 
 
-def _comments_after(block: str) -> str:
-    """They belong to the rule that follows."""
-    found = _TRAILING_COMMENTS.search(block)
-    return found[0] if found else ""
+def _updated(text: str, tables: Sequence[Table]) -> str:
+    before = tomllib.loads(text)
+    rules = before.get("rule", [])
+    earlier = [index for index, rule in enumerate(rules) if is_part_of(tables[0]["id"], rule.get("id"))]
+    if not before.keys() <= {"format", "rule"} or not all("effect" in rule or "enabled" in rule for rule in rules):
+        raise ValueError("it holds something else")
+
+    document = tomlkit.parse(text.rstrip("\n") + "\n")
+    listed = document.get("rule")
+    if isinstance(listed, Array):  # rule = [{ ... }], which [[rule]] cannot follow
+        for index in reversed(earlier):
+            del listed[index]
+        listed.extend(tomlkit.value(_inline(table)) for table in tables)
+        updated = document.as_string()
+    elif isinstance(listed, AoT) and earlier:
+        _replace(listed, earlier, tables)
+        updated = document.as_string()
+    else:
+        updated = document.as_string() + "".join(map(_spelled, tables))
+
+    others = [rule for index, rule in enumerate(rules) if index not in earlier]
+    if _by_id(tomllib.loads(updated)["rule"]) != _by_id([*others, *tables]):
+        raise ValueError("a rule would be lost")
+    return updated
+
+
+def _by_id(rules: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
+    return sorted(rules, key=lambda rule: str(rule.get("id")))
+
+
+def _replace(listed: AoT, earlier: Sequence[int], tables: Sequence[Table]) -> None:
+    """Put the new rules where the first earlier one stood.
+
+    To tomlkit, the comments above a rule are the end of the rule before it. So those of each rule that goes are moved.
+    """
+    first, *rest = earlier
+    for index in reversed(rest):
+        comments = _closing_comments(listed[index])
+        del listed[index]
+        if any(isinstance(item, Comment) for item in comments):
+            _close_with(listed[index - 1], comments)
+    comments = _closing_comments(listed[first])
+    del listed[first]
+    new_tables = list(tomlkit.parse("".join(map(_spelled, tables)))["rule"])
+    _close_with(new_tables[-1], comments)
+    for offset, table in enumerate(new_tables):
+        listed.insert(first + offset, table)
+
+
+def _closing_comments(table: Item) -> list[Comment | Whitespace]:
+    if isinstance(table, AoT):
+        return _closing_comments(table[-1])
+    found: list[Comment | Whitespace] = []
+    for _, item in reversed(table.value.body) if isinstance(table, TomlTable) else ():
+        if not isinstance(item, Comment | Whitespace):
+            return [*_closing_comments(item), *found]
+        found.insert(0, item)
+    return found
+
+
+def _close_with(table: TomlTable, comments: Sequence[Comment | Whitespace]) -> None:
+    for item in comments:
+        table.add(item)
 
 
 def _spelled(table: Table) -> str:
-    return "\n[[rule]]\n" + "".join(f"{key} = {_value(value)}\n" for key, value in _flattened(table))
+    return "\n[[rule]]\n" + "".join(f"{pair}\n" for pair in _pairs(table))
 
 
-def _flattened(table: Table, prefix: str = "") -> Iterator[tuple[str, object]]:
+def _inline(table: Table) -> str:
+    return "{ " + ", ".join(_pairs(table)) + " }"
+
+
+def _pairs(table: Mapping[str, Any], *path: str) -> Iterator[str]:
+    """The table's keys and values, with dotted keys for the tables in it."""
     for key, value in table.items():
         if isinstance(value, Mapping):
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from _pairs(value, *path, key)
         else:
-            yield prefix + key, value
-
-
-def _value(value: object) -> str:
-    """JSON's scalars and lists are TOML's too, but for the delete character."""
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", "\\u007f")
+            yield f"{tomlkit.key([*path, key]).as_string()} = {tomlkit.item(value).as_string()}"

@@ -8,30 +8,42 @@ import attrs
 import numpy as np
 
 from autoep import api
+from autoep._support.files import StrPath
+from autoep._support.text import listing, printable, quoted
+from autoep.cache.attach import attach_caches, with_folders
+from autoep.cache.digests import digest_weights
+from autoep.cache.keys import KeyParts
 from autoep.errors import InputError, SessionError, UsageError
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import shape_text
-from autoep.files import StrPath
-from autoep.model.source import ModelArgument
-from autoep.plan.plan import Plan
-from autoep.plan.record import Decision
-from autoep.plan.trials import Trial, cost_text
-from autoep.providers.registry import CPU
+from autoep.facts.trials import Trial
+from autoep.facts.workload import Goal, PrecisionLevel
+from autoep.graph.source import ModelArgument, ModelSource, open_model
+from autoep.plan.plan import Plan, make_plan
+from autoep.plan.state import PlanState
+from autoep.providers.targets import CPU
+from autoep.report.trials import cost_text
+from autoep.rulebook.situation import as_requested
+from autoep.runtime.cache_roots import read_with_default_cache
 from autoep.runtime.child import TimedOut
+from autoep.runtime.opening import Job
 from autoep.runtime.ort import import_ort
-from autoep.runtime.sessions import runnable, with_cache_default
+from autoep.runtime.sessions import runnable
 from autoep.samples import compare, is_random, make_calls, tolerance_for
 from autoep.samples.calls import Calls
-from autoep.samples.comparison import Difference
+from autoep.samples.comparison import OutputDifference
 from autoep.samples.given import GivenArgument
-from autoep.text import listing, printable, quoted
-from autoep.tuning.contenders import Contender, Field, Table
+from autoep.selection.decide import decide
+from autoep.selection.decision import Decision
+from autoep.selection.problem import Problem
+from autoep.tuning.binding import Table
+from autoep.tuning.contenders import Contender, Lineup
 from autoep.tuning.race import Progress, Race, Runner
 from autoep.tuning.saving import check_savable, save_rules
 
 BUDGET = 60.0
 _UNMEASURED = ("timed out", "not tried")
-_WINDING_UP = 0.97  # of the budget; the rest is for ending the children and deciding again
+_BUDGET_FOR_TRIALS = 0.97  # the rest is for ending the children and deciding again
 
 
 def tune(
@@ -67,20 +79,55 @@ def measure(
 ) -> Plan:
     if isinstance(budget, bool) or not isinstance(budget, int | float) or not 0 < budget <= 86_400:
         raise UsageError(f"budget: expected seconds, above 0 and at most a day; got {quoted(budget)}.")
-    deadline, source = time.monotonic() + budget * _WINDING_UP, runnable(model)
+    deadline, for_ort = time.monotonic() + budget * _BUDGET_FOR_TRIALS, runnable(model)
     if select_arguments.get("host") is not None:
         raise UsageError("tune measures this machine, so it takes no host. Run it on that one.")
+    arguments = read_with_default_cache(select_arguments)
+    source = open_model(for_ort if isinstance(model, bytearray | memoryview) else model)
+    problem = arguments.problem(api.analyse(source))
+    lineup = Lineup(problem)
+    job, contenders = _with_caches(Job(for_ort, problem.host), lineup.contenders(), problem, source)
     if save is not None:
-        check_savable(save)
-    decision = api.select(model, **with_cache_default(select_arguments))._parts()[0]
+        check_savable(save, contenders[0].tables)
     import_ort()
-    calls, field = make_calls(model, decision.workload.shapes, inputs), Field(decision)
-    contenders = field.contenders()
-    reference = next(index for index, each in enumerate(contenders) if each.candidate.targets[0] == CPU.kind)
-    checker = _Checker(decision, calls.made)
-    race = Race(source, calls.feeds, decision.workload.goal, deadline, decision.host.memory_gb, checker, progress)
+
+    hints, request = as_requested(problem.model, problem.request).to_hints(), problem.request
+    calls = make_calls(source, request.shapes, inputs)
+    race = Race(job, calls.feeds, request.goal, deadline, _Checker(hints, request.precision, calls.made), progress)
+    runners, winner = _run(race, contenders, budget, calls)
+    trials = tuple(runner.trial() for runner in runners)
+    if job.weights:
+        job.weights.check_unchanged()  # or a provider would be blamed for the other model's answers
+    if winner is None:
+        raise SessionError("no trial finished. " + " ".join(f"{trial.label}: {trial.detail}" for trial in trials))
+
+    tables = _result(winner, runners, _reason(winner.trial(), trials, request.goal))
+    measured = lineup.problem_with(tables, reserve=winner.contender.reserve)
+    decision, untried = decide(measured), runners[0].verdict == "not tried" and not runners[0].starts
+    if untried or decision.chosen.head != winner.contender.candidate.head:
+        raise SessionError(f"a budget of {budget:g} s is too short to try what the rules prefer. Raise it.")
+    if save is not None:
+        save_rules(save, tables)
+    decision = attach_caches(_noting_unmeasured(decision, runners), measured, source)
+    return make_plan(PlanState(decision, measured, trials=trials))
+
+
+def _with_caches(
+    job: Job, contenders: list[Contender], problem: Problem, source: ModelSource
+) -> tuple[Job, list[Contender]]:
+    root = problem.request.cache_dir
+    if root is None or not any(contender.candidate.wants_cache for contender in contenders):
+        return job, contenders
+    weights = digest_weights(source, root)
+    parts = KeyParts(root, weights.sha256, problem.host)
+    keyed = [contender._replace(candidate=with_folders(contender.candidate, parts)) for contender in contenders]
+    return job._replace(weights=weights), keyed
+
+
+def _run(race: Race, contenders: list[Contender], budget: float, calls: Calls) -> tuple[list[Runner], Runner | None]:
+    reference = next(index for index, contender in enumerate(contenders) if contender.candidate.head == CPU.kind)
     try:
-        runners, winner = race.run(contenders, reference)
+        return race.run(contenders, reference)
     except TimedOut:
         raise SessionError(
             f"a budget of {budget:g} s is too short to run the model once on the CPU. Raise it."
@@ -89,22 +136,16 @@ def measure(
         raise InputError(
             f"the model does not run on the CPU, which is the reference. {error} {_advice(calls)}"
         ) from None
-    trials = tuple(each.trial() for each in runners)
-    if winner is None:
-        raise SessionError("no trial finished. " + " ".join(f"{each.label}: {each.detail}" for each in trials))
-    tables = _result(winner, runners, _reason(winner.trial(), trials, decision))
-    measured = field.decide(tables, reserve=winner.contender.reserve)
-    chosen, untried = measured.candidates[0], runners[0].verdict == "not tried" and not runners[0].starts
-    if untried or chosen.targets[0] != winner.contender.candidate.targets[0]:
-        raise SessionError(f"a budget of {budget:g} s is too short to try what the rules prefer. Raise it.")
-    if save is not None:
-        save_rules(save, tables)
-    if short := [
-        each.contender.label for each in runners if each.verdict in _UNMEASURED and not each.contender.reserve
-    ]:
-        note = f"Not measured within the budget: {'; '.join(short)}. A larger one may change the result."
-        chosen = attrs.evolve(chosen, notes=(*chosen.notes, note))
-    return Plan._of(measured._replace(candidates=(chosen, *measured.candidates[1:]), trials=trials))
+
+
+def _noting_unmeasured(decision: Decision, runners: list[Runner]) -> Decision:
+    short = [
+        runner.contender.label for runner in runners if runner.verdict in _UNMEASURED and not runner.contender.reserve
+    ]
+    if not short:
+        return decision
+    note = f"Not measured within the budget: {'; '.join(short)}. A larger one may change the result."
+    return attrs.evolve(decision, candidates=(decision.chosen.with_notes(note), *decision.candidates[1:]))
 
 
 def _result(winner: Runner, runners: list[Runner], reason: str) -> list[Table]:
@@ -112,7 +153,7 @@ def _result(winner: Runner, runners: list[Runner], reason: str) -> list[Table]:
     own, *against = (_with_reason(table, reason) for table in winner.contender.tables)
     if (level := winner.starts[0].level) != winner.contender.candidate.session_options.graph_optimization_level:
         own["session"] = {**own.get("session", {}), "graph_optimization_level": level}
-    tried = {each.contender.candidate.targets[0] for each in runners if each.verdict != "not tried"}
+    tried = {runner.contender.candidate.head for runner in runners if runner.verdict != "not tried"}
     lowered = (table | {"target": [name for name in table["target"] if name in tried]} for table in against)
     return [own, *(table for table in lowered if table["target"])]
 
@@ -121,24 +162,25 @@ def _result(winner: Runner, runners: list[Runner], reason: str) -> list[Table]:
 class _Checker:
     """Compares outputs with the first that it is shown, which are the CPU's."""
 
-    decision: Decision
+    hints: ModelHints
+    precision: PrecisionLevel
     made: tuple[str, ...]
     _reference: list[list[Any]] | None = None
 
-    def __call__(self, contender: Contender, outputs: list[list[Any]]) -> Difference:
-        hints: ModelHints = self.decision.model.hints()
+    def __call__(self, contender: Contender, outputs: list[list[Any]]) -> OutputDifference:
+        hints = self.hints
         if self._reference is None:
             self._reference = outputs
             if self.made and any(map(_is_useless, outputs[0])):
                 raise SessionError("An output holds no finite value.")
         lowered = bool(contender.candidate.lowerings)
-        tolerance = tolerance_for(self.decision.workload.precision, lowered, hints.precision)
-        names = [each.name for each in hints.outputs or ()]
+        tolerance = tolerance_for(self.precision, lowered, hints.precision)
+        names = [output.name for output in hints.outputs or ()]
         found = [
             compare(expected, actual, tolerance, names=names, loose=is_random(hints))
             for expected, actual in zip(self._reference, outputs, strict=True)
         ]
-        worst = max(found, key=lambda each: (each.wrong is not None, each.error))
+        worst = max(found, key=lambda found: (found.wrong is not None, found.error))
         return worst if math.isfinite(worst.error) else worst._replace(error=1.0)  # JSON has no infinity
 
 
@@ -166,10 +208,9 @@ def _advice(calls: Calls) -> str:
     return " ".join(advice) or "Check the model."
 
 
-def _reason(won: Trial, trials: tuple[Trial, ...], decision: Decision) -> str:
-    goal = decision.workload.goal
-    rival = min((each for each in trials if each.cost and each != won), key=lambda each: each.cost or 0, default=None)
-    rival = trials[0] if trials[0].cost and trials[0] != won else rival
+def _reason(won: Trial, trials: tuple[Trial, ...], goal: Goal) -> str:
+    rivals = [trial for trial in trials if trial.cost and trial != won]
+    rival = trials[0] if trials[0] in rivals else min(rivals, key=lambda trial: trial.cost or 0, default=None)
     own = f"{won.label} took {cost_text(won.cost, goal)}" if won.cost else f"{won.label} ran"
     against = f", against {cost_text(rival.cost, goal)} for {rival.label}" if rival and rival.cost else ""
     return f"Measured: {own}{against}."

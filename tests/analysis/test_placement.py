@@ -11,24 +11,30 @@ import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.tools.mobile_helpers.usability_checker import check_partitioning
 
+from autoep.analysis.model import ModelAnalysis
+from autoep.analysis.placement.limits import CHECKS, SCOPES
 from autoep.facts.fit import FitQuery
-from autoep.model.analysis import Analysis
-from autoep.model.source import open_model
-from autoep.placement.limits import CHECKS, SCOPES
-from autoep.placement.support import list_names, load_list
+from autoep.graph.source import open_model
+from autoep.providers.specs import SPECS
+from autoep.rulebook.operator_lists import operator_lists_for
 from tests.support.graphs import cnn, encoder, ints, parse, weight
 from tests.support.odd_files import small_cases
 
+LISTS = operator_lists_for(SPECS)
 PROGRAM, NETWORK = "coreml-mlprogram", "coreml-neuralnetwork"
 IMAGE = "(float[1,8,16,16] x) => (float[?,?,?,?] y)"
 
 
 def analysed(model):
-    return Analysis(open_model(model).model, {})
+    return ModelAnalysis(open_model(model).model)
+
+
+def query_for(name, **more):
+    return FitQuery(LISTS[name], **more)
 
 
 def fit(model, operators, **query):
-    return analysed(model).fit(FitQuery(operators, **query))
+    return analysed(model).fit(query_for(operators, **query))
 
 
 def outcome(model, operators, **query):
@@ -37,7 +43,7 @@ def outcome(model, operators, **query):
 
 
 def operators_of(model, **query):
-    return [node.op for node in analysed(model).placed(FitQuery("cuda", **query))]
+    return [node.op for node in analysed(model).placed(query_for("cuda", **query))]
 
 
 def between_convolutions(middle, *, signature=IMAGE, opset=18, **weights):
@@ -79,7 +85,7 @@ def test_the_share_is_of_work_and_not_of_nodes():
 
 
 def test_placed_gives_each_node_with_the_reason_for_a_refusal():
-    placed = analysed(between_convolutions("b = Mish(a) ", opset=18)).placed(FitQuery(NETWORK))
+    placed = analysed(between_convolutions("b = Mish(a) ", opset=18)).placed(query_for(NETWORK))
     assert [(node.output, node.place, node.why) for node in placed] == [
         ("a", "target", ""),
         ("b", "cpu", "not among its operators"),
@@ -252,18 +258,17 @@ def test_partitions_are_counted_as_ort_counts_them(seed):
 
 
 def test_what_cannot_be_told_is_none():
-    assert fit(cnn(), "no-such-list") is None
     assert fit(parse("(float[4] x) => (float[4] y) { y = Identity(x) }"), "cuda") is None
     shapeless = cnn()
     shapeless.graph.input[0].type.tensor_type.ClearField("shape")
-    assert analysed(shapeless).placed(FitQuery("cuda")) is None
+    assert analysed(shapeless).placed(query_for("cuda")) is None
 
 
 @pytest.mark.parametrize("name", [name for name, expected in small_cases().expected.items() if "hints" in expected])
 def test_any_file_that_can_be_read_gives_a_sound_answer_or_none(name):
     analysis = analysed(small_cases().path(name))
     for found in filter(
-        None, (analysis.fit(FitQuery(each, all_pinned=pinned)) for each in list_names() for pinned in (False, True))
+        None, (analysis.fit(query_for(each, all_pinned=pinned)) for each in LISTS for pinned in (False, True))
     ):
         assert 0 <= found.work_share <= 1
         assert found.taken + sum(found.cuts.values()) == found.nodes
@@ -271,12 +276,12 @@ def test_any_file_that_can_be_read_gives_a_sound_answer_or_none(name):
 
 def test_an_answer_is_worked_out_once():
     analysis = analysed(encoder())
-    assert analysis.fit(FitQuery("cuda")) is analysis.fit(FitQuery("cuda"))
+    assert analysis.fit(query_for("cuda")) is analysis.fit(query_for("cuda"))
 
 
-@pytest.mark.parametrize("name", sorted(list_names()))
+@pytest.mark.parametrize("name", sorted(LISTS))
 def test_each_list_keeps_to_the_vocabulary(name):
-    found = load_list(name)
+    found = LISTS[name]
     assert found.source
     assert found.runs in ("kernels", "partitions")
     assert found.subgraphs in ("always", "asked", "never")
@@ -288,13 +293,10 @@ def test_nothing_is_imported_until_it_is_asked_for(tmp_path):
     (path := tmp_path / "model.onnx").write_bytes(cnn().SerializeToString())
     code = f"""
 import sys, autoep
-from autoep.facts.fit import FitQuery
-from autoep.model.analysis import Analysis
-from autoep.model.source import open_model
 autoep.inspect({str(path)!r})
-print("autoep.placement" in sys.modules)
-Analysis(open_model({str(path)!r}).model, {{}}).fit(FitQuery("cuda"))
-print(*(name in sys.modules for name in ("autoep.placement", "onnx", "numpy")))"""
+print("autoep.analysis.placement.folding" in sys.modules)
+autoep.select({str(path)!r}, host="linux-cuda")
+print(*(name in sys.modules for name in ("autoep.analysis.placement.folding", "onnx", "numpy")))"""
     said = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert said.split() == ["False", "True", "False", "False"]
 
@@ -325,6 +327,6 @@ def test_a_malformed_graph_raises_nothing(seed):
     chance, answers = random.Random(seed), []
     for _ in range(50):
         analysis = analysed(helper.make_model(scrambled(chance), opset_imports=[helper.make_opsetid("", 13)]))
-        answers += (analysis.fit(FitQuery(name, pins=(("n", 2),)[: seed % 2])) for name in sorted(list_names()))
+        answers += (analysis.fit(query_for(name, pins=(("n", 2),)[: seed % 2])) for name in sorted(LISTS))
     assert any(answers)
     assert all(0 <= found.work_share <= 1 for found in answers if found)

@@ -13,10 +13,10 @@ import pytest
 from click.testing import CliRunner
 
 import autoep
-from autoep.cache.entry import Entry
+from autoep.cache.entry import CacheEntry
 from autoep.cli import main
 from autoep.errors import SessionError
-from autoep.runtime.cached import _with_engines
+from autoep.runtime.cached import with_engines
 from tests.support.graphs import long_chain
 
 OPEN = """import autoep, sys
@@ -66,8 +66,8 @@ def test_changed_weights_never_meet_an_old_entry_even_through_an_old_plan(start,
 def test_a_builder_that_stalls_is_given_up_on(start, tmp_path, monkeypatch, caplog):
     start()
     (entry_in(tmp_path) / "weights.bin").unlink()
-    monkeypatch.setattr("autoep.runtime.cached._GRAPH_PATIENCE", 0.1)
-    with Entry(entry_in(tmp_path)).locked(1), ThreadPoolExecutor(1) as pool:
+    monkeypatch.setattr("autoep.runtime.cached._GRAPH_PATIENCE_S", 0.1)
+    with CacheEntry(entry_in(tmp_path)).locked(1), ThreadPoolExecutor(1) as pool:
         assert pool.submit(start).result() == (1200, False)
     assert "another process holds it" in caplog.text
 
@@ -92,11 +92,11 @@ def test_a_damaged_entry_is_rebuilt(start, tmp_path, damage):
 
 def test_a_kill_in_mid_write_leaves_neither_a_lock_nor_a_false_entry(start, tmp_path):
     start()
-    code = """import os, sys; from autoep.cache.entry import Entry
-entry = Entry(sys.argv[1])
+    code = """import os, sys; from autoep.cache.entry import CacheEntry
+entry = CacheEntry(sys.argv[1])
 with entry.locked(1), entry.building(): os._exit(9)"""
     assert subprocess.run([sys.executable, "-c", code, entry_in(tmp_path)]).returncode == 9
-    assert Entry(entry_in(tmp_path)).state() == "damaged"
+    assert CacheEntry(entry_in(tmp_path)).state() == "damaged"
     assert [start(), start()] == [(1200, False), (1200, True)]
 
 
@@ -138,7 +138,7 @@ def test_the_command_shows_and_clears_only_what_autoep_made(start, save, tmp_pat
     start()
     mine = save("keep", "cache/engines/mine.txt")
     assert [each["kind"] for each in run()["entries"]] == ["graph"]
-    with Entry(entry_in(tmp_path)).locked(1):
+    with CacheEntry(entry_in(tmp_path)).locked(1):
         assert run("clear")["removed"] == []
     assert (len(run("clear")["removed"]), run()["entries"], mine.read_text()) == (1, [], "keep")
 
@@ -154,8 +154,8 @@ def test_an_engine_that_no_longer_loads_is_rebuilt_and_one_made_without_a_seal_i
             raise SessionError("Cannot deserialise the engine.")
 
     def builds_so_far():
-        _with_engines([Entry(engine.parent)], provider)
-        assert Entry(engine.parent).state() == "sound"
+        with_engines([CacheEntry(engine.parent)], provider)
+        assert CacheEntry(engine.parent).state() == "sound"
         return len(builds)
 
     assert [builds_so_far(), builds_so_far()] == [1, 1]

@@ -7,9 +7,10 @@ import onnx
 import pytest
 
 import autoep
-from autoep import Range
+from autoep import Range, choose
+from autoep.cache import digests
+from autoep.choosing import finding
 from autoep.host.lookup import find_host
-from autoep.variants import choose, finding
 from tests.support.graphs import LFS_POINTER, cnn, dense, encoder
 
 
@@ -76,7 +77,8 @@ def test_a_fixed_file_wins_only_where_it_gains_a_provider_and_takes_the_callers_
 
 def test_only_the_chosen_file_is_hashed_and_the_cache_counts_in_the_ranking(save, tmp_path, monkeypatch):
     paths, hashed = [save(dense(form), f"{form}.onnx") for form in ("fp16 fused", "fp16", "fp32")], []
-    monkeypatch.setattr("autoep.cache.digests._file_digest", lambda file, _: hashed.append(file) or "digest")
+    digest_file = digests.digest_file
+    monkeypatch.setattr(digests, "digest_file", lambda file, root: hashed.append(file) or digest_file(file, root))
     arguments = {"host": "linux-tensorrt", "precision": "fast", "cache_dir": tmp_path / "cache"}
     path, plan = choose(paths, **arguments)
     assert hashed == [path] == paths[2:]

@@ -22,8 +22,8 @@ LEGEND = """\
 # Written by `python -m tests.golden`. The margin says when a line appears, and is blank for always. It has the goals
 # Latency, Startup, Memory and Efficiency, each at full, native and fast precision: `.LL` is latency, but not at full.\
 """
-# The model is written once, and the rest is no outcome of the decision.
-NOT_FOR_EACH_PLAN = ("model", "host", "workload", "request", "versions")
+# The model is written once, `what_if` is `tips` in parts, and the rest is no outcome of the decision.
+NOT_FOR_EACH_PLAN = ("model", "what_if", "host", "workload", "request", "versions")
 
 
 def golden_file(name):

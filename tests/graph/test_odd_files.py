@@ -10,8 +10,8 @@ import pytest
 from onnx import helper
 
 import autoep
-from autoep.model.reading.limits import MAX_NESTING, MAX_NODES
-from autoep.model.reading.wire import encoded_varint, tag
+from autoep.graph.reading.limits import MAX_NESTING, MAX_NODES
+from autoep.graph.reading.wire import encoded_varint, tag
 from tests.support import odd_files
 from tests.support.graphs import cnn, parse
 
@@ -108,7 +108,7 @@ def test_no_file_outside_the_models_folder_is_read_even_to_key_a_cache(save, tmp
     (path.parent / "folder").symlink_to(tmp_path)
     plan = autoep.select(path, host="linux-tensorrt", cache_dir=tmp_path / "cache")
     assert "leads out" in plan.to_dict()["model"]["warnings"][0]
-    assert len(list((tmp_path / "cache" / "digests").iterdir())) == 1  # the model's own
+    assert list((tmp_path / "cache").iterdir()) == []
 
 
 def test_the_limit_on_nodes():

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 from onnx import AttributeProto, TensorProto, helper, inliner, numpy_helper
 
 import autoep
+from autoep.graph.source import open_model
 from autoep.graph.tracing.trace import _RULES
 from autoep.graph.types import Graph, Tensor
-from autoep.model.source import open_model
 from tests.support import odd_files
 from tests.support.graphs import cnn, encoder, parse, weight
 
@@ -147,7 +147,7 @@ def test_every_source_of_a_model_with_large_weights_gives_equal_hints(save):
 
 
 def test_weights_are_not_read(save, monkeypatch):
-    from autoep.model import source
+    from autoep.graph import source
 
     counts, read_at = [], source._read_at
     monkeypatch.setattr(source, "_read_at", lambda *arguments: counts.append(arguments[2]) or read_at(*arguments))

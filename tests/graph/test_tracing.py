@@ -6,9 +6,9 @@ import pytest
 from onnx import helper
 
 import autoep
+from autoep.graph.source import open_model
 from autoep.graph.tracing.call import Value
 from autoep.graph.tracing.trace import trace
-from autoep.model.source import open_model
 from tests.support.graphs import cnn, encoder, ints, parse, weight
 
 X = (2, 4, 9, 12)

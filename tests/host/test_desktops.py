@@ -4,14 +4,16 @@ import ctypes
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import psutil
 import pytest
 
 from autoep.facts.host import Device
 from autoep.host import dxgi, macos, windows
 from autoep.host.machine import Machine
 
-MAC = {"kern.osproductversion": "15.3.1", "hw.logicalcpu": 8, "hw.physicalcpu": 4, "hw.memsize": 16 * 2**30}
+MAC = {"kern.osproductversion": "15.3.1"}
 M2 = MAC | {"machdep.cpu.brand_string": "Apple M2", "hw.optional.arm.FEAT_FP16": 1, "hw.optional.arm.FEAT_BF16": 0}
 
 WINDOWS = r"""
@@ -34,15 +36,16 @@ static void *factory_methods[] = {[2] = release, [12] = enumerate}, *factory = f
 int CreateDXGIFactory1(uint32_t *id, void **out) { *out = &factory; return *id == 0x770AAE78 ? 0 : -1; }
 int IsWow64Process2(void *process, uint16_t *own, uint16_t *native) { *native = 0xAA64; return 1; }
 int IsProcessorFeaturePresent(uint32_t feature) { return feature == 40 || feature == 43; }
-int GlobalMemoryStatusEx(uint64_t *status) { status[1] = 32000000000; return (uint32_t)status[0] == 64; }
-int GetProcessAffinityMask(void *process, size_t *own, size_t *all) { *own = 0x13; *all = 0xFF; return 1; }
-int GetLogicalProcessorInformationEx(int kind, uint32_t *out, uint32_t *size) {
-    if (*size < 144) { *size = 144; return 0; }
-    out[1] = out[13] = out[25] = 48; return 1; }
 int CM_Get_Device_ID_ListW(wchar_t *filter, wchar_t *out, uint32_t length, uint32_t flags) {
     static const wchar_t ids[] = L"PCI\\VEN_1022&DEV_17F0&REV_10\\4\0PCI\\VEN_10DE&DEV_2330\\1\0ACPI\\QCOM0D0A\\2\0";
     memcpy(out, ids, sizeof ids); return 0; }
 """
+
+
+@pytest.fixture(autouse=True)
+def _eight_cores_and_16_gib(monkeypatch):
+    monkeypatch.setattr(psutil, "cpu_count", lambda logical=True: 8 if logical else 4)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16 * 2**30))
 
 
 def mac(processor, values):
@@ -81,7 +84,7 @@ def test_windows_against_a_stand_in_library(save, tmp_path, monkeypatch):
     emulated, native = (windows.machine(f"3.12.1 [MSC v.1937 64 bit ({cpu})]", "10.0") for cpu in ("AMD64", "ARM64"))
     assert (emulated.arch, emulated.translated, emulated.cpu_features) == ("x86_64", True, ("avx2",))
     assert (native.arch, native.translated, native.cpu_features) == ("arm64", False, ("dotprod",))
-    assert (native.physical_cores, native.memory_gb, windows.allowed_cores()) == (3, 32, 3)
+    assert (native.cores, native.physical_cores, native.memory_gb) == (8, 4, 17.18)
     assert native.devices == (
         Device("gpu", "amd", "AMD Radeon(TM) 890M", integrated=True),
         Device("gpu", "nvidia", "NVIDIA GeForce RTX 4070", 12, integrated=False),
@@ -91,7 +94,8 @@ def test_windows_against_a_stand_in_library(save, tmp_path, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="relies on Windows' libraries being absent")
-def test_windows_calls_that_fail_give_unknown_facts():
+def test_windows_calls_that_fail_give_unknown_facts(monkeypatch):
+    monkeypatch.setitem(sys.modules, "psutil", None)
     assert windows.machine("(AMD64)", "10.0.26100") == Machine("x86_64", "10.0.26100")
 
 
@@ -107,3 +111,10 @@ def test_windows_calls_that_fail_give_unknown_facts():
 )
 def test_integrated_adapters_are_estimated_from_name_and_memory(vendor, name, memory, integrated):
     assert dxgi._is_integrated(vendor, name, memory) is integrated
+
+
+@pytest.mark.parametrize(("cores", "mask", "allowed"), [(8, 3, 3), (8, 8, None), (128, 64, None)])
+def test_a_windows_mask_counts_only_if_it_narrows_the_cores(monkeypatch, cores, mask, allowed):
+    monkeypatch.setattr(psutil, "cpu_count", lambda: cores)
+    monkeypatch.setattr(psutil.Process, "cpu_affinity", lambda _: list(range(mask)), raising=False)
+    assert windows.allowed_cores() == allowed

@@ -5,10 +5,11 @@ import sys
 import pytest
 
 from autoep.facts.host import Device
-from autoep.host import built_in, cgroups, libraries, linux, sysfs
+from autoep.host import amd, built_in, cgroups, linux, sysfs
 from autoep.host.machine import Machine
 from autoep.host.probe import usable_cores
 from autoep.host.runtime import Runtime
+from autoep.providers.specs import SPECS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="PCI addresses are no file names on Windows")
 
@@ -162,8 +163,9 @@ def test_a_jetson_is_integrated(tree):
 )
 def test_migraphx_needs_its_driver_and_libraries(tree, monkeypatch, files, lacks_gpu, loadable, problem):
     root = tree(files)
-    monkeypatch.setattr(libraries, "loads", lambda file: file.removeprefix(root) in loadable)
-    assert (built_in.rocm_obstacle("MIGraphXExecutionProvider", lacks_gpu, root) or [None])[0] == problem
+    monkeypatch.setattr(built_in, "loads", loadable.__contains__)
+    found = amd.obstacle(lacks_gpu=lacks_gpu, root=root) or built_in.library_obstacle(SPECS["migraphx"].libraries)
+    assert (found and found.problem) == problem
 
 
 @pytest.mark.parametrize(

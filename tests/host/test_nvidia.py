@@ -9,14 +9,14 @@ import pytest
 
 from autoep import Host
 from autoep.facts.host import Device
-from autoep.host import cuda, nvidia
-from autoep.host.runtime import Runtime
+from autoep.host import nvidia
+from autoep.providers import nvidia_libraries
 from tests.support.commands import run_autoep
 
 NVML = """
 #include <string.h>
 #define FIRST(h) ((long)h == 0x100000000L)
-int nvmlInit_v2(void) { return 0; }
+int START(unsigned flags) { return 0; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned i, void **handle) { *handle = (void *)(0x100000000L + i); return 0; }
@@ -59,11 +59,11 @@ def test_gpus_are_numbered_as_cuda_does(environment, expected):
 
 def test_the_drivers_gpus_replace_those_of_the_system():
     on_bus = Device("gpu", "nvidia", "large", 24, integrated=False)
-    assert nvidia.with_driver_facts((on_bus, INTEL, on_bus), (SMALL,), directml=False) == (SMALL, INTEL)
-    assert nvidia.with_driver_facts((INTEL,), (SMALL, OLD), directml=False) == (INTEL, SMALL, OLD)
-    assert nvidia.with_driver_facts((INTEL, on_bus), (SMALL, LARGE), directml=True) == (INTEL, LARGE)
+    assert nvidia.with_driver_facts((on_bus, INTEL, on_bus), (SMALL,), system_order=False) == (SMALL, INTEL)
+    assert nvidia.with_driver_facts((INTEL,), (SMALL, OLD), system_order=False) == (INTEL, SMALL, OLD)
+    assert nvidia.with_driver_facts((INTEL, on_bus), (SMALL, LARGE), system_order=True) == (INTEL, LARGE)
     jetson = Device("gpu", "nvidia", "NVIDIA Jetson", integrated=True)
-    assert [gpu.integrated for gpu in nvidia.with_driver_facts((jetson,), (SMALL,), directml=False)] == [True]
+    assert [gpu.integrated for gpu in nvidia.with_driver_facts((jetson,), (SMALL,), system_order=False)] == [True]
 
 
 @linux_names
@@ -87,8 +87,8 @@ def test_a_missing_library_has_a_cause_and_a_fix(save, tmp_path, monkeypatch, sy
         save("", file)
     with monkeypatch.context() as patch:
         patch.setattr(sys, "path", [str(tmp_path)])
-        patch.setattr(cuda, "loads", system.__contains__)
-        found = cuda.obstacle(Runtime(version="1.32.0", cuda_version="13.0"), tensorrt=True)
+        patch.setattr(nvidia_libraries, "loads", system.__contains__)
+        found = nvidia_libraries.library_obstacle({"__version__": "1.32.0", "cuda_version": "13.0"}, tensorrt=True)
     assert problem in found[0]
     assert fix in found[1]
 
@@ -96,27 +96,30 @@ def test_a_missing_library_has_a_cause_and_a_fix(save, tmp_path, monkeypatch, sy
 @linux_names
 @pytest.mark.parametrize(("version", "cuda_version", "missing"), [("1.32.0", None, None), ("1.27.0", "13.0", "cufft")])
 def test_the_libraries_follow_the_build(monkeypatch, version, cuda_version, missing):
-    monkeypatch.setattr(cuda, "loads", (CUDA_13 + CUDNN).__contains__)
-    monkeypatch.setattr(cuda, "is_in_pip_package", lambda library: False)
-    found = cuda.obstacle(Runtime(version=version, cuda_version=cuda_version), tensorrt=False)
+    monkeypatch.setattr(nvidia_libraries, "loads", (CUDA_13 + CUDNN).__contains__)
+    monkeypatch.setattr(nvidia_libraries, "is_in_pip_package", lambda library: False)
+    found = nvidia_libraries.library_obstacle({"__version__": version, "cuda_version": cuda_version}, tensorrt=False)
     assert missing in found[0] if missing else found is None
 
 
 @linux_names
 @pytest.mark.skipif(not shutil.which("cc"), reason="builds stand-in libraries with cc")
 @pytest.mark.parametrize(
-    ("visible", "devices", "problems"),
+    ("start", "visible", "devices", "problems"),
     [
-        ("0,1", ["A", "B"], ["libnvinfer.so.10 does not load.", None]),
-        ("GPU-bb", ["B"], ["libnvinfer.so.10 does not load.", None]),
-        ("", [], ["No NVIDIA GPU is visible."] * 2),
+        ("nvmlInitWithFlags", "0,1", ["A", "B"], ["libnvinfer.so.10 does not load.", None]),
+        ("nvmlInit_v2", "GPU-bb", ["B"], ["libnvinfer.so.10 does not load.", None]),
+        ("nvmlInitWithFlags", "", [], ["No NVIDIA GPU is visible."] * 2),
     ],
 )
-def test_the_whole_probe_against_stand_in_libraries(save, tmp_path, visible, devices, problems):
+def test_the_whole_probe_against_stand_in_libraries(save, tmp_path, start, visible, devices, problems):
     save(GPU_WHEEL, "onnxruntime/__init__.py")
     save("package_name = 'onnxruntime-gpu'\ncuda_version = '13.0'\n", "onnxruntime/capi/build_and_package_info.py")
     save("not a library", "libnvinfer.so.10")
-    subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", save(NVML, "nvml.c")], check=True)
+    subprocess.run(
+        ["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", save(NVML.replace("START", start), "nvml.c")],
+        check=True,
+    )
     for library in CUDA_13 + CUDNN:
         shutil.copy(tmp_path / "libnvidia-ml.so.1", tmp_path / library)
     before = f"sys.path.insert(0, {str(tmp_path)!r})"

@@ -40,7 +40,7 @@ def test_the_affinity_mask_is_read_each_time():
 
 
 def test_a_system_that_cannot_be_probed_has_unknown_facts():
-    done = run_autoep("host", "--json", before="import autoep.host.probe as p; p._ask_system = lambda: 1 / 0")
+    done = run_autoep("host", "--json", before="import autoep.host.probe as p; p.system.this_machine = lambda: 1 / 0")
     host = Host.from_dict(json.loads(done.stdout))
     assert (host.os_version, host.cpu_features, host.memory_gb) == (None, None, None)
     assert host.cores >= 1
@@ -52,7 +52,7 @@ def test_a_plain_linux_host_is_probed_without_slow_imports():
         pytest.skip("needs Linux with the plain wheel alone")
     code = "import sys, autoep.host.probe as p; old = {*sys.modules}; p.this_host(); print(*{*sys.modules} - old)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert set(imported) == {"autoep.host.linux", "autoep.host.cgroups", "autoep.host.sysfs", "autoep.host.pci"}
+    assert imported == ["autoep.providers.cpu"]
 
 
 @pytest.mark.parametrize("name", [None, *described_names()])

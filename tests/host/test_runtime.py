@@ -8,11 +8,13 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from autoep.facts.host import Device, ProviderStatus
-from autoep.host import nvidia, plugins, runtime
+from autoep.host import nvidia, plugins
 from autoep.host.failures import shareable
 from autoep.host.packages import package_folder
 from autoep.host.plugins import plugin_devices
 from autoep.host.probe import this_host
+from autoep.providers import openvino
+from autoep.providers.specs import SPEC_BY_ORT_NAME
 
 QNN, PRIVATE_QNN = "QNNExecutionProvider", "QNNPluginExecutionProvider"
 WEBGPU, OPENVINO = "WebGpuExecutionProvider", "OpenVINOExecutionProvider"
@@ -22,7 +24,7 @@ FAKE_ORT = """
 import time
 from types import SimpleNamespace as Of
 registered, kinds, failure = {}, ["CPU"], None
-capi = Of(_pybind_state=Of(get_available_openvino_device_ids=lambda: ["CPU", "GPU.0", "GPU.1"]))
+capi = Of(onnxruntime_pybind11_state=Of(get_available_openvino_device_ids=lambda: ["CPU", "GPU.0", "GPU.1"]))
 def register_execution_provider_library(name, path):
     if failure or name in registered: raise Exception(failure or "EP library is already registered under " + name)
     time.sleep(0.001)
@@ -47,7 +49,7 @@ class Site:
         return importlib.import_module("onnxruntime")
 
     def plugin(self, name, **ort):
-        plugin = next(each for each in plugins._PLUGINS if each.name == name)
+        plugin = SPEC_BY_ORT_NAME[name].plugin
         self.save(f"def get_library_path(): return '/lib{plugin.library}.so'", f"{plugin.module}/__init__.py")
         self.record(plugin.module, "2.7.0", f"{plugin.module}/__init__.py")
         return self.ort(**ort)
@@ -61,7 +63,7 @@ def site(save, tmp_path, monkeypatch):
         return [name for name in sys.modules if name.startswith("onnxruntime")]
 
     def forget():
-        for cached in (plugins._installed, plugins._register, runtime.openvino_hardware):
+        for cached in (plugins._installed, plugins._register, openvino.reachable_hardware):
             cached.cache_clear()
 
     monkeypatch.setattr(sys, "path", [str(tmp_path), *(each for each in sys.path if "-packages" not in each)])

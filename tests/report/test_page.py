@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pytest
 
 from autoep.facts.fit import Placed
-from autoep.plan import strip
+from autoep.report import strip
 from tests.support.commands import run
 from tests.support.graphs import cnn, cut_by
 

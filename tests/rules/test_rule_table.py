@@ -11,13 +11,15 @@ import autoep
 from autoep import ModelHints, Range
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.model import FreeAxis, Quantization, TensorInfo
-from autoep.facts.subject import Subject
-from autoep.facts.workload import Workload
+from autoep.facts.view import DescribedModel
 from autoep.host.lookup import described_names, find_host
+from autoep.plan.plan import state_of
+from autoep.providers.specs import SPECS
+from autoep.request import Request
 from autoep.rulebook.conditions import all_hold
-from autoep.rulebook.loader import Rules
-from autoep.rulebook.rule import read_rule
-from autoep.rulebook.vocabulary import situation
+from autoep.rulebook.loader import Rules, shipped_rules_for
+from autoep.rulebook.situation import situation_of
+from autoep.rulebook.tables import read_rule
 from autoep.selection.availability import usable_targets
 from tests.support.graphs import cut_by, parse, weight
 
@@ -132,7 +134,7 @@ SECOND_REASONS = {
 def situations(host):
     pairs = product(WORKLOADS, HINTS)
     sized = [(model, call) for call, model in pairs if "shapes" not in call or model.static_shapes is False]
-    return [(model, call, situation(Subject(model), host, Workload(**call))) for model, call in sized]
+    return [(model, call, situation_of(DescribedModel(model), host, Request(**call))) for model, call in sized]
 
 
 def calls_that_may_fire(*rules):
@@ -154,7 +156,7 @@ def outcome(call, rules):
     """What a user could observe but the wording: the order of chains, and what each one is given."""
     return [
         (each.providers, each.session_options, each.saved_graph)
-        for each in autoep.select(**call, rules=Rules(rules))._decision.candidates
+        for each in state_of(autoep.select(**call, rules=Rules(rules))).decision.candidates
     ]
 
 
@@ -169,7 +171,7 @@ def test_every_rule_fires_for_some_input_and_changes_its_plan(rule):
                 plan = autoep.select(**asked, rules=Rules(table))
             except autoep.AutoEPError:
                 continue
-            if any(reason.rule == rule.id for reason in plan._decision.reasons) and (
+            if any(reason.rule == rule.id for reason in state_of(plan).decision.reasons) and (
                 rule.id in plan.explain() if rule.id in ADVICE else differs(asked, table, others)
             ):
                 return
@@ -203,3 +205,9 @@ def test_no_two_rules_tie_on_an_option():
     assert rivals
     for first, second in rivals:
         assert next(calls_that_may_fire(first, second), None) is None, (first.id, second.id)
+
+
+@pytest.mark.parametrize("kind", SPECS)
+def test_a_provider_loads_every_rule_that_is_about_it(kind):
+    about_it = [rule for rule in SHIPPED if any(target.kind == kind for target in rule.targets)]
+    assert {rule.id for rule in about_it} <= {rule.id for rule in shipped_rules_for({kind, "cpu"})}

@@ -102,26 +102,6 @@ def test_strict_fails_a_broken_gpu_node_and_passes_a_cpu_node(monkeypatch, devic
         assert autoep.session(cnn(), host=host, strict=True, **arguments).plan.names == [CPU]
 
 
-def test_the_callers_options_win_and_are_handed_back_as_they_were():
-    options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = 3
-    options.add_session_config_entry("mine", "1")
-    used = autoep.session(cnn(), sess_options=options, workers=2, goal="memory").get_session_options()
-    assert (used.intra_op_num_threads, used.enable_mem_pattern, used.get_session_config_entry("mine")) == (
-        3,
-        False,
-        "1",
-    )
-    assert options.enable_mem_pattern is True
-
-
-def test_pins_that_stay_on_the_callers_options_are_owned_up_to():
-    arguments = {"host": elsewhere("snapdragon-x"), "shapes": {"n": 2}}
-    session = autoep.session(cnn("n,3,64,64"), sess_options=onnxruntime.SessionOptions(), **arguments)
-    assert (session.get_inputs()[0].shape[0], session.plan._session().free_dimension_overrides) == (2, {"n": 2})
-    assert autoep.session(cnn("n,3,64,64"), **arguments).get_inputs()[0].shape[0] == "n"
-
-
 def test_bytes_whose_weights_are_elsewhere_need_a_path(tmp_path):
     onnx.save(cnn(), tmp_path / "model.onnx", save_as_external_data=True, location="elsewhere.bin")
     with pytest.raises(autoep.AutoEPError, match="give the model's path"):

@@ -10,13 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import autoep
-from autoep.providers.names import KINDS, short_name
-from autoep.providers.registry import find_target
-from autoep.rulebook.loader import Rules
-from autoep.rulebook.rule import read_rule
+from autoep.plan.plan import state_of
+from autoep.providers.specs import SPECS, short_name
+from autoep.providers.targets import find_target
 from tests.support import strategies
 from tests.support.chains import candidates
 from tests.support.ort_options import check_parses
+from tests.support.rule_files import loaded
 from tests.support.strategies import CACHE, SHIPPED, calls
 
 CPU = "CPUExecutionProvider"
@@ -64,12 +64,12 @@ def test_2_only_usable_providers_with_options_that_this_ort_parses(call):
 
 
 @settings(max_examples=60)
-@given(strategies.full_hosts, st.lists(st.sampled_from(list(KINDS)[1:]), min_size=2, max_size=6, unique=True))
+@given(strategies.full_hosts, st.lists(st.sampled_from(list(SPECS)[1:]), min_size=2, max_size=6, unique=True))
 def test_2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal(host, kinds):
-    offer = read_rule({"id": "mine", "target": kinds[0], "effect": "offer", "then": kinds[1:]}, "mine.toml")
+    offer = {"id": "mine", "target": kinds[0], "effect": "offer", "then": kinds[1:]}
     model = autoep.ModelHints(static_shapes=True, precision="fp32")
-    plan = autoep.select(model, host=host, rules=Rules([*SHIPPED, offer]), cache_dir=CACHE.name, precision="fast")
-    for candidate in plan._decision.candidates:
+    plan = autoep.select(model, host=host, rules=loaded([offer]), cache_dir=CACHE.name, precision="fast")
+    for candidate in state_of(plan).decision.candidates:
         chain = {step.provider for step in candidate.providers}
         assert "directml" not in chain or len(chain) == 2
         assert not {"tensorrt", "tensorrt-rtx"} <= chain
@@ -79,8 +79,15 @@ def test_2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_
 
 @given(calls(), st.randoms())
 def test_3_the_order_of_rules_does_not_matter(call, random):
-    shuffled = Rules(random.sample(call["rules"], len(call["rules"])))
+    shuffled = type(call["rules"])(random.sample(call["rules"], len(call["rules"])))
     assert autoep.select(**call).to_dict() == autoep.select(**call | {"rules": shuffled}).to_dict()
+
+
+@settings(max_examples=50)
+@given(calls(), strategies.rule_tables())
+def test_3_nor_does_their_order_in_a_file(call, tables):
+    forwards, backwards = (autoep.select(**call | {"rules": loaded(order)}) for order in (tables, tables[::-1]))
+    assert forwards.to_dict() == backwards.to_dict()
 
 
 @given(calls())
@@ -101,7 +108,7 @@ def test_4_exclusion_beats_score_and_scores_descend(call):
 
 @given(calls(), st.sampled_from(["cuda", "tensorrt", "coreml", "directml", "migraphx", "webgpu", "nnapi"]))
 def test_4_the_callers_provider_beats_exclusion_which_is_still_reported(call, kind):
-    name = KINDS[kind].ort
+    name = SPECS[kind].ort_name
     call |= {"provider": kind, "exclude": [kind], "precision": "fast"}
     if any(status.name == name and not status.problem for status in call["host"].providers):
         plan = autoep.select(**call)

@@ -11,13 +11,12 @@ from autoep.facts.tasks import MODALITY_OF
 from autoep.facts.traits import Architecture, Precision
 from autoep.facts.workload import Goal, PrecisionLevel
 from autoep.host.lookup import described_names, find_host
-from autoep.providers.names import KINDS
-from autoep.providers.registry import target_names
-from autoep.rulebook.loader import Rules
-from autoep.rulebook.rule import read_rule
+from autoep.providers.specs import SPECS
+from autoep.providers.targets import GROUPS, target_names
 from tests.support.graphs import cnn, cut_by, encoder
+from tests.support.rule_files import loaded, switched_off
 
-ORT_NAMES = [names.ort for kind, names in KINDS.items() if kind != "cpu"]
+ORT_NAMES = [spec.ort_name for kind, spec in SPECS.items() if kind != "cpu"]
 ACCELERATORS = [name for name in target_names() if name != "cpu"]
 
 
@@ -108,12 +107,13 @@ _OPTIONS = {
 
 
 @st.composite
-def user_rules(draw):
+def rule_tables(draw):
     """Priorities differ, since a tie between two values is an error by design."""
     rules = []
     for number in range(draw(st.integers(0, 5))):
-        target, effect = draw(st.sampled_from(ACCELERATORS)), draw(st.sampled_from(["offer", "adjust", "exclude"]))
-        kind = target_names()[target].kind
+        target = draw(st.sampled_from([*ACCELERATORS, *GROUPS]))
+        effect = draw(st.sampled_from(["offer", "adjust", "exclude"]))
+        kind = None if target in GROUPS else target_names()[target].kind
         table = {"id": f"mine.{number}", "target": target, "effect": effect, "priority": number}
         table |= {key: draw(st.sampled_from(_CONDITIONS)) for key in ("when", "unless")}
         table["fire_on_unknown"] = draw(st.booleans())
@@ -121,9 +121,9 @@ def user_rules(draw):
             table["score"] = draw(st.sampled_from([-100, -50, 0, 50, 60, 200]))
             table["options"] = draw(st.sampled_from([{}, *_OPTIONS.get(kind, ())]))
             table["session"] = draw(st.sampled_from([{}, {"intra_op_num_threads": number + 1}]))
-        if effect == "offer":
+        if effect == "offer" and kind:
             table["then"] = draw(st.lists(st.sampled_from([k for k in _OPTIONS if k != kind]), unique=True))
-        rules.append(read_rule(table, "mine.toml"))
+        rules.append(table)
     return rules
 
 
@@ -148,11 +148,11 @@ SHIPPED = load_rules()
 @st.composite
 def calls(draw):
     model = draw(hints | hints | graphs)
-    kept = SHIPPED if draw(st.booleans()) else [rule for rule in SHIPPED if draw(st.booleans())]
+    dropped = [] if draw(st.booleans()) else [rule for rule in SHIPPED if draw(st.booleans())]
     return {
         "model": model,
         "host": draw(hosts),
-        "rules": Rules([*kept, *draw(user_rules())]),
+        "rules": loaded([*(switched_off(rule.id) for rule in dropped), *draw(rule_tables())]),
         "cache_dir": draw(maybe(CACHE.name)),
         **draw(workloads(model)),
     }

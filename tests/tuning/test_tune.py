@@ -12,17 +12,15 @@ import attrs
 import numpy as np
 import pytest
 from click.testing import CliRunner
-from hypothesis import given
-from hypothesis import strategies as st
 
 import autoep
 from autoep.cli import main
 from autoep.host.lookup import find_host
+from autoep.plan.plan import state_of
 from autoep.runtime import child
 from autoep.selection.settling import fair_share
-from autoep.tuning.contenders import Field
-from autoep.tuning.judging import beats, has_lost
-from autoep.tuning.saving import check_savable, save_rules
+from autoep.tuning.contenders import Lineup
+from autoep.tuning.saving import save_rules
 from tests.support.graphs import cnn, encoder, parse, weight
 
 ENDLESS = parse(
@@ -36,9 +34,9 @@ PLANTED = """
 import os, sys, time; sys.path[:] = sys.argv[2:]
 from autoep.runtime import worker
 class Planted(worker.Worker):
-    def start(self, model, candidate, feeds):
+    def start(self, job, candidate, feeds):
         self.single = candidate.session_options.intra_op_num_threads == 1
-        started = super().start(model, candidate, feeds)
+        started = super().start(job, candidate, feeds)
         if self.single:
             {fault}
         return started
@@ -174,8 +172,12 @@ def test_no_child_outlives_a_script_that_has_no_main_guard(save, ending):
     wait_for(lambda: not any(map(is_running, children)))
 
 
+def contenders(model, **arguments):
+    return Lineup(state_of(autoep.select(model, **arguments)).basis).contenders()
+
+
 def labels(model, host, **arguments):
-    return [each.label for each in Field(autoep.select(model, host=host, **arguments)._decision).contenders()]
+    return [each.label for each in contenders(model, host=host, **arguments)]
 
 
 def test_what_the_rules_excluded_is_tried_but_not_a_known_crash_or_a_users_ban(save):
@@ -195,43 +197,15 @@ def test_what_the_rules_excluded_is_tried_but_not_a_known_crash_or_a_users_ban(s
 @pytest.mark.parametrize("host", ["apple-m2", "linux-tensorrt", "intel-core-ultra", "windows-rtx"])
 def test_the_saved_rules_of_any_contender_give_exactly_its_plan(host, tmp_path):
     model, file = cnn("n,3,64,64"), tmp_path / "tuned.toml"
-    for contender in Field(autoep.select(model, host=host)._decision).contenders():
+    for contender in contenders(model, host=host):
         save_rules(file, contender.tables)
-        assert autoep.select(model, host=host, rules=file)._candidate() == contender.candidate
+        assert state_of(autoep.select(model, host=host, rules=file)).chosen == contender.candidate
 
 
 def test_a_result_binds_to_a_named_provider_and_to_about_the_size_that_was_tuned(tmp_path):
     model, file = cnn("n,3,64,64"), tmp_path / "tuned.toml"
     tuned_for = {"host": "intel-core-ultra", "provider": "openvino-cpu", "shapes": {"n": 2}}
-    save_rules(file, Field(autoep.select(model, **tuned_for)._decision).contenders()[0].tables)
+    save_rules(file, contenders(model, **tuned_for)[0].tables)
     changes = [{}, {"shapes": {"n": 4}}, {"shapes": {"n": 64}}, {"provider": None}]
     plans = [autoep.select(model, rules=file, **tuned_for | change) for change in changes]
     assert ["tuned." in str(plan.to_dict()["reasons"]) for plan in plans] == [True, True, False, False]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("newline", ["\n", "\r\n"])
-def test_saving_keeps_the_files_text_encoding_and_line_ends(save, encoding, newline):
-    table = {"id": "tuned.a", "target": "cpu", "effect": "adjust", "reason": 'a "b"\\\n\x7f😀'}
-    file = save(b"", "rules.toml")
-    save_rules(file, [table | {"reason": "old"}])
-    save((file.read_text() + "\n" + MINE).replace("\n", newline).encode(encoding), "rules.toml")
-    save_rules(file, [table])
-    text = file.read_bytes().decode(encoding)
-    assert (MINE.replace("\n", newline) in text, text.count("\n"), "old" in text) == (True, text.count(newline), False)
-    assert [rule.reason for rule in autoep.load_rules(file) if rule.id == "tuned.a"] == [table["reason"]]
-
-
-@pytest.mark.parametrize("text", ["[[rule", "[project]\nname = 'x'", "rule = [{ id = 'a' }]"])
-def test_a_file_that_cannot_take_the_result_is_refused_and_left_alone(save, text):
-    with pytest.raises(autoep.AutoEPError, match="not a rule file"):
-        check_savable(save(text, "other.toml"))
-
-
-@given(st.lists(st.floats(0.001, 10), min_size=3, max_size=30))
-def test_a_gain_counts_only_above_the_tie_and_noise(costs):
-    def scaled(*factors):
-        return [cost * factors[index % len(factors)] for index, cost in enumerate(costs)]
-
-    assert (beats(scaled(0.9), costs), has_lost(scaled(1.5), costs)) == (True, True)
-    assert not any((beats(scaled(0.99), costs), beats(scaled(0.5, 2), costs), has_lost(scaled(1.1), costs)))

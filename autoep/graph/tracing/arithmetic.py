@@ -7,10 +7,10 @@ from typing import Any
 
 from autoep.graph import operators as ops
 from autoep.graph.operators import named
-from autoep.graph.tracing.call import Call, RuleTable, Value, broadcast, expanded, is_small, replaced
+from autoep.graph.tracing.call import Call, ShapeRules, Value, broadcast, expanded, is_small, replaced
 from autoep.graph.types import DATA_TYPES, UNKNOWN_TYPE
 
-RULES = RuleTable()
+RULES = ShapeRules()
 
 
 def _divide(a: Any, b: Any) -> Any:

@@ -57,12 +57,12 @@ class Call:
         return self._unknown_size
 
 
-Rule = Callable[[Call], Value | list[Value]]
+ShapeRule = Callable[[Call], Value | list[Value]]
 
 
-class RuleTable(dict[str, Rule]):
-    def rule(self, operators: Iterable[str]) -> Callable[[Rule], Rule]:
-        def register(function: Rule) -> Rule:
+class ShapeRules(dict[str, ShapeRule]):
+    def rule(self, operators: Iterable[str]) -> Callable[[ShapeRule], ShapeRule]:
+        def register(function: ShapeRule) -> ShapeRule:
             self.update(dict.fromkeys(operators, function))
             return function
 

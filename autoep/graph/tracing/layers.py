@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from autoep.graph import operators as ops
 from autoep.graph.operators import named
-from autoep.graph.tracing.call import Call, Dims, RuleTable, Value, broadcast, replaced
+from autoep.graph.tracing.call import Call, Dims, ShapeRules, Value, broadcast, replaced
 
-RULES = RuleTable()
+RULES = ShapeRules()
 
 
 def _weight(call: Call) -> Dims:

@@ -4,10 +4,10 @@ import math
 
 from autoep.graph import operators as ops
 from autoep.graph.operators import named
-from autoep.graph.tracing.call import Call, RuleTable, Value, broadcast, expanded, is_small, picked, replaced
+from autoep.graph.tracing.call import Call, ShapeRules, Value, broadcast, expanded, is_small, picked, replaced
 from autoep.graph.types import Tensor, constant_of
 
-RULES = RuleTable()
+RULES = ShapeRules()
 
 
 def value_of(tensor: Tensor) -> Value:

@@ -17,12 +17,12 @@ _LARGEST_SIZE, _MOST_AXES = 2**48, 32
 _MOST_WORK = 2**80  # keeps the sum within what a float, and so JSON, can hold
 _MOST_TRIPS = 100_000  # a larger count stands for "until the condition ends it"
 
-Work = list[tuple[Node, int]]
+WorkByNode = list[tuple[Node, int]]
 
 
 class Trace(NamedTuple):
     values: Mapping[str, Value]  # without the tensors whose shape was lost
-    work: Work  # the multiply-adds of each node that has any
+    work: WorkByNode  # the multiply-adds of each node that has any
     guessed: int | None  # what stood in for sizes and trip counts that depend on the data, if any do
     uncounted: int  # compute nodes whose shapes were lost
 
@@ -44,9 +44,9 @@ class _Tracer:
         self.values, self._unknown_size, self._every_branch = dict(inputs), unknown_size, every_branch
         self.guessed, self.uncounted = False, 0
 
-    def run(self, graph: Graph) -> Work:
+    def run(self, graph: Graph) -> WorkByNode:
         self.values.update((name, movement.value_of(tensor)) for name, tensor in graph.initializers.items())
-        work: Work = []
+        work: WorkByNode = []
         for node in execution_order(graph):
             call = Call(node, self.values, self._unknown_size)
             try:
@@ -78,7 +78,7 @@ class _Tracer:
             return None
         return _sound(Value(tuple(size if isinstance(size, int) else 1 for size in shape)))
 
-    def _enter(self, call: Call, work: Work) -> list[Value | None]:
+    def _enter(self, call: Call, work: WorkByNode) -> list[Value | None]:
         if call.node.op == "If":
             return self._branch(call, work)
         if call.node.op in ("Loop", "Scan"):
@@ -91,7 +91,7 @@ class _Tracer:
             work += self.run(graph)
         return []
 
-    def _branch(self, call: Call, work: Work) -> list[Value | None]:
+    def _branch(self, call: Call, work: WorkByNode) -> list[Value | None]:
         """The branch that the condition picks; if that is not known, the costlier."""
         condition, attributes = call.data(0), call.node.attributes
         taken = attributes.get("then_branch" if condition[0] else "else_branch") if condition else None
@@ -108,7 +108,7 @@ class _Tracer:
         work += cost
         return results if taken else [value and Value(value.shape) for value in results]
 
-    def _repeat(self, call: Call, work: Work) -> list[Value | None]:
+    def _repeat(self, call: Call, work: WorkByNode) -> list[Value | None]:
         """Traces the body once, and multiplies its work by the number of trips."""
         node, body = call.node, call.node.graphs[0]
         given, is_loop = [self.values.get(name) for name in node.inputs], node.op == "Loop"

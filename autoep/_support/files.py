@@ -1,0 +1,115 @@
+"""Reading and writing the files that callers name, with one clear error for each way that fails."""
+
+import os
+import stat
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from io import FileIO
+from pathlib import Path
+from typing import Any, TypeVar
+
+from autoep._support.forking import no_fork
+from autoep._support.text import printable
+from autoep.errors import InputError, MissingFileError
+
+MAX_TEXT_BYTES = 4_000_000
+
+StrPath = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+def shipped_rules() -> Path:
+    """The shipped table: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent.parent
+    packaged = package / "_rules"
+    return packaged if packaged.is_dir() else package.parent / "rules"
+
+
+def read_shipped(path: Path) -> dict[str, Any]:
+    with opened(path, "file of the shipped rules") as file:
+        return tomllib.load(file)
+
+
+@contextmanager
+def opened(path: StrPath, what: str) -> Iterator[FileIO]:
+    shown = printable(os.fspath(path))
+    try:
+        if "\0" in os.fsdecode(path):
+            raise FileNotFoundError
+        mode = os.stat(path).st_mode
+        if stat.S_ISDIR(mode):
+            raise InputError(f"{shown} is a folder, not a {what}. Give the path of the file itself.")
+        if not stat.S_ISREG(mode):  # opening a pipe would block
+            raise InputError(f"{shown} is not a regular file. Save the {what} to disk and give that path.")
+        with FileIO(path) as file:
+            yield file
+    except (FileNotFoundError, NotADirectoryError):
+        start = "" if os.path.isabs(path) else " (it is relative to the working directory)"
+        raise MissingFileError(f"no {what} at {shown or repr('')}: no such file. Check the path{start}.") from None
+    except OSError as error:
+        raise InputError(f"cannot read the {what} {shown}: {error.strerror}. Check the path and its rights.") from None
+
+
+def read_small_file(path: StrPath, what: str) -> bytes:
+    with opened(path, what) as file:
+        if os.fstat(file.fileno()).st_size > MAX_TEXT_BYTES:
+            shown = printable(os.fspath(path))
+            raise InputError(f"{shown} is over the limit of {MAX_TEXT_BYTES:,} bytes for a {what}. Check the path.")
+        return file.readall()
+
+
+def decode(data: bytes, path: StrPath, what: str) -> tuple[str, str]:
+    """The text of a file, with its line ends made `\\n`, and its encoding: UTF-8, or what a byte order mark says."""
+    with no_fork:
+        import webencodings
+
+    try:
+        text, encoding = webencodings.decode(data, "utf-8", errors="strict")
+    except UnicodeDecodeError as error:
+        shown = printable(os.fspath(path))
+        raise InputError(f"{shown} is not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.") from None
+    return text.replace("\r\n", "\n").replace("\r", "\n"), encoding.codec_info.name
+
+
+def read_toml(path: StrPath, what: str) -> dict[str, Any]:
+    text, _ = decode(read_small_file(path, what), path, what)
+    try:
+        return tomllib.loads(text)
+    except (ValueError, RecursionError) as error:
+        cause = "it nests too deeply" if isinstance(error, RecursionError) else printable(error)
+        shown = printable(os.fspath(path))
+        raise InputError(f"{shown} is not valid TOML: {cause}. Mend that place, or check the path.") from None
+
+
+def read_json(path: StrPath, what: str, writer: str, build: Callable[[Any], T]) -> T:
+    """A record that the command `writer` saved. `build` makes it from the data, or raises an `InputError`."""
+    with no_fork:
+        import json
+
+    shown, content = printable(os.fspath(path)), read_small_file(path, what)
+    try:
+        data = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{shown} is not valid JSON: {error}. `{writer}` writes a {what}.") from None
+    try:
+        return build(data)
+    except InputError as error:
+        raise InputError(f"{shown} is {error}") from None
+
+
+def write_whole(path: StrPath, data: bytes) -> None:
+    """Replace a file's content in one step. If that fails, the file is as it was and nothing is left behind."""
+    if os.path.exists(path) and not os.path.isfile(path):  # such as /dev/stdout, which must not be replaced
+        Path(path).write_bytes(data)
+        return
+    target = Path(os.path.realpath(path))  # a link stays a link
+    draft = target.with_name(f".autoep-draft-{os.urandom(8).hex()}")
+    try:
+        draft.write_bytes(data)
+        with suppress(FileNotFoundError):
+            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        os.replace(draft, target)
+    finally:
+        with suppress(OSError):
+            draft.unlink()

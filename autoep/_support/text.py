@@ -1,0 +1,71 @@
+"""Wording shared by messages and reports."""
+
+from collections.abc import Iterable
+
+from autoep._support.forking import no_fork
+
+_LONGEST_QUOTE = 200
+_LONGEST_CHOICE = 40
+
+
+def printable(text: object) -> str:
+    """Spell out control characters, so that text from a file cannot drive a terminal."""
+    plain = str(text)
+    return plain if plain.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in plain)
+
+
+def quoted(value: object) -> str:
+    """A value as it appears in an error: escaped, and cut if it is long."""
+    text = printable(repr(value))
+    return text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "..."
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def capitalized(text: str) -> str:
+    """Unlike `str.capitalize`, it leaves the other letters alone."""
+    return text[:1].upper() + text[1:]
+
+
+def with_fix(problem: str, fix: str | None) -> str:
+    return f"{problem} {fix}" if fix else problem
+
+
+def listing(items: Iterable[object], most: int = 40) -> str:
+    names = [printable(item) for item in items]
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + more
+
+
+def unknown(what: str, asked: object, choices: Iterable[str]) -> str:
+    """Say what was asked, the nearest match, and what there is."""
+    with no_fork:
+        from difflib import get_close_matches
+
+    names = list(choices)
+    text = str(asked)[:_LONGEST_QUOTE]
+    close = [name for name in names if text.lower() in name.split("-") and name != text]  # npu is not a misspelt cpu
+    close = close or get_close_matches(text, names, n=1)
+    guess = f" Did you mean {' or '.join(map(quoted, close[:3]))}?" if close else ""
+    others = "" if close and len(names) > _LONGEST_CHOICE else f" Choose from: {listing(names) or '(none)'}."
+    return f"unknown {what} {quoted(asked)}.{guess}{others}"
+
+
+def slug(name: str) -> str:
+    """Fold the ways people spell a name: `Text_Embedding` is `text-embedding`."""
+    return "-".join(name.lower().replace("_", " ").split())
+
+
+def magnitude(count: float) -> str:
+    """1_400_000_000 reads `1.4 G`."""
+    for limit, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
+        if count >= limit * 0.9995:
+            return f"{count / limit:.3g} {prefix}"
+    return f"{count:.0f}"
+
+
+def megabytes(size_mb: float) -> str:
+    scaled = magnitude(size_mb * 1e6)
+    return f"{scaled}B" if " " in scaled else f"{scaled} B"

@@ -1,0 +1,1 @@
+"""A graph to hints and predictions: `hints` derives each trait, `placement` predicts, and `model` joins them."""

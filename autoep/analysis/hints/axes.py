@@ -1,0 +1,114 @@
+"""The role of each free axis, and the size that it typically has."""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from autoep.analysis.hints.inputs import Input, of_kind, words
+from autoep.facts.model import FreeAxis
+from autoep.facts.shapes import Range, Sizes
+from autoep.facts.traits import AxisRole
+from autoep.graph.tracing.call import Dims
+
+TOKENS = 128
+IMAGE_SIDE = 224
+LINE_WIDTH = 320  # of an image whose height alone is fixed
+SAMPLES = 16_000
+STREAMED_SAMPLES = 512
+FRAMES = 300
+PADDED_FRAMES = 3000  # an encoder that convolves along time takes 30 seconds at once
+
+_ROLE_WORDS: dict[AxisRole, set[str]] = {
+    "batch": {"batch", "batchsize", "bs"},
+    "spatial": {"height", "width"},
+    "channels": {"channels", "channel", "feature"},
+    "sequence": {"sequence", "seq", "length", "len", "time", "tokens", "samples", "frames", "steps"},
+}
+
+
+def find_free_axes(inputs: list[Input], pinnable: set[str]) -> tuple[FreeAxis, ...]:
+    found = [(each, index, name, _role(each, index, name)) for each, index, name in _free(inputs)]
+    by_name: dict[str | None, AxisRole] = {
+        name: role for _, _, name, role in reversed(found) if role and name in pinnable
+    }
+    return tuple(
+        FreeAxis(each.name, index, name, role or by_name.get(name), name in pinnable)
+        for each, index, name, role in found
+    )
+
+
+def _free(inputs: list[Input]) -> Iterator[tuple[Input, int, str | None]]:
+    for each in inputs:
+        yield from (
+            (each, index, axis) for index, axis in enumerate(each.type.shape or ()) if not isinstance(axis, int)
+        )
+
+
+def _role(each: Input, index: int, name: str | None) -> AxisRole | None:
+    rank, said = len(each.type.shape or ()), words(name or "")
+    if index == each.width_axis:
+        return "channels"
+    if each.kind == "image":
+        return "batch" if index == 0 and rank > 3 else "spatial"
+    if named := next((role for role, names in _ROLE_WORDS.items() if said & names), None):
+        return "batch" if named == "sequence" and index == 0 and rank > 1 and "samples" in said else named
+    if each.kind == "state":
+        return "batch"
+    if index == 0 and (rank > 1 or each.kind == "other"):
+        return "batch"
+    if each.kind == "tokens" and rank == 1:  # one text, or a batch of ids
+        return None
+    is_mask = each.type.name in ("int32", "int64", "bool") and rank == 2
+    return "sequence" if each.kind != "other" or is_mask else None
+
+
+def typical_shapes(inputs: list[Input], free_axes: tuple[FreeAxis, ...], sizes: Sizes) -> dict[str, Dims]:
+    """A whole shape for each input: the caller's usual sizes, and typical ones for the rest."""
+    by_input = {each.name: each for each in inputs}
+    decoding, streaming = bool(of_kind(inputs, "cache")), bool(of_kind(inputs, "state"))
+    given = {
+        (name, index): size.opt
+        for name, axes in sizes.free_inputs.items()
+        for index, size in enumerate(axes or ())
+        if isinstance(size, Range)
+    }
+    chosen = dict(given)
+    by_name = {axis.name: given[axis.input, axis.index] for axis in free_axes if (axis.input, axis.index) in given}
+    # The inputs whose kind is known go first, so that a mask follows the tokens whose axis it shares.
+    for axis in sorted(free_axes, key=lambda axis: (by_input[axis.input].kind == "other", "+" in (axis.name or ""))):
+        size = _sum_of_terms(axis.name or "", by_name) or _typical(axis, by_input[axis.input], decoding, streaming)
+        shared = axis.name not in (None, "?") and by_input[axis.input].kind != "image"
+        chosen.setdefault((axis.input, axis.index), by_name.setdefault(axis.name, size) if shared else size)
+    shapes = {}
+    for each in inputs:
+        declared = each.type.shape if each.type.shape is not None else sizes.free_inputs.get(each.name)
+        if declared is not None:
+            shapes[each.name] = tuple(
+                size if isinstance(size, int) else chosen[each.name, index] for index, size in enumerate(declared)
+            )
+    return shapes
+
+
+def _sum_of_terms(name: str, by_name: Mapping[str | None, int]) -> int | None:
+    """An axis named by a formula, such as `past_sequence_length + 1`."""
+    terms = [term.strip() for term in name.split("+")]
+    sizes = [int(term) if re.fullmatch(r"[0-9]{1,9}", term) else by_name.get(term, 0) for term in terms]
+    return sum(sizes) if len(terms) > 1 and all(sizes) else None
+
+
+def _typical(axis: FreeAxis, each: Input, decoding: bool, streaming: bool) -> int:
+    if axis.role == "channels":
+        return each.width or 1
+    if axis.role == "spatial":
+        height = (each.type.shape or ())[axis.index - 1]
+        return (
+            LINE_WIDTH if isinstance(height, int) and axis.index - 1 != each.width_axis and height > 1 else IMAGE_SIDE
+        )
+    if axis.role != "sequence":
+        return 1
+    if each.kind == "waveform":
+        return STREAMED_SAMPLES if streaming else SAMPLES
+    if each.kind == "spectrogram":
+        return PADDED_FRAMES if each.width_axis == 1 and {"input", "features"} <= words(each.name) else FRAMES
+    if decoding and each.kind in ("tokens", "cache"):  # one new token after the others
+        return 1 if each.kind == "tokens" else TOKENS - 1
+    return 1 if decoding and "embeds" in each.name else TOKENS

@@ -1,0 +1,24 @@
+"""A graph's inputs and outputs, as records and in words."""
+
+from collections.abc import Iterable
+
+from autoep._support.text import listing
+from autoep.analysis.hints.inputs import Input
+from autoep.facts.model import FreeAxis, TensorInfo
+from autoep.facts.shapes import InputShapes
+from autoep.graph.types import Graph
+
+
+def describe_tensors(graph: Graph, names: Iterable[str]) -> tuple[TensorInfo, ...]:
+    return tuple(TensorInfo(name, *graph.type_of(name)) for name in names)
+
+
+def modality_evidence(inputs: Iterable[Input]) -> str | None:
+    carried = [f"{tensor.name} ({tensor.kind})" for tensor in inputs if tensor.kind != "other"]
+    return f"from the task and the inputs: {listing(carried, 3)}" if carried else None
+
+
+def shapes_evidence(input_shapes: InputShapes, free_axes: Iterable[FreeAxis]) -> str:
+    axes = dict.fromkeys(axis.name or f"axis {axis.index} of {axis.input}" for axis in free_axes)
+    unranked = [f"the whole shape of {name}" for name, shape in input_shapes.items() if shape is None]
+    return f"free: {listing([*axes, *unranked], 6)}" if axes or unranked else "every axis of every input has a size"

@@ -1,0 +1,97 @@
+"""Each output's shape for a typical call, and the last layer before it."""
+
+from typing import NamedTuple
+
+from autoep.analysis.hints.inputs import words
+from autoep.graph import operators as ops
+from autoep.graph.flow import Flow
+from autoep.graph.tracing.trace import Trace
+from autoep.graph.types import Graph, Node
+
+SMALLEST_ALPHABET = 20
+
+_LONGEST_HEAD = 40
+_FOLLOW_FIRST = (
+    ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE | ops.named("Resize Upsample Slice Gather Expand Split Pad TopK")
+)
+
+
+class Output(NamedTuple):
+    name: str
+    type: str
+    shape: tuple[int, ...]  # an axis of unknown size is 0
+    after: frozenset[str]  # the operators between the last layer and the output
+    last: Node | None  # that layer, or the node where several tensors join
+    units: int  # how many values that layer gives a position, if it is dense; ArgMax and the like hide this
+
+    @property
+    def width(self) -> int:
+        return self.shape[-1] if self.shape else 0
+
+    @property
+    def is_float(self) -> bool:
+        return "float" in self.type
+
+    @property
+    def is_vector(self) -> bool:
+        """It has one row for each input of the batch."""
+        if len(self.shape) == 3:
+            return self.shape[1] == 1
+        return bool(self.shape) and sum(size != 1 for size in self.shape[1:]) <= 1
+
+    @property
+    def is_linear(self) -> bool:
+        """It comes straight from a dense or convolutional layer, as scores do and hidden states do not."""
+        layer = self.last is not None and self.last.op in ops.PRODUCTS | ops.CONVOLUTIONS
+        return layer and not any("Normalization" in op or op == "Tanh" for op in self.after)
+
+    @property
+    def is_probability(self) -> bool:
+        return bool(self.after & (ops.SOFTMAXES | {"Sigmoid", "ArgMax", "TopK"}))
+
+    def says(self, *said: str) -> bool:
+        return not words(self.name).isdisjoint(said)
+
+
+def is_embedding_width(width: int) -> bool:
+    """Designers pick round widths; the number of classes is whatever the data set has."""
+    return 128 <= width <= 4096 and width % 32 == 0
+
+
+def describe_outputs(graph: Graph, flow: Flow, trace: Trace) -> list[Output]:
+    single = all((trace.shape(name) or (1,))[0] == 1 for name in graph.inputs[:1])
+    found = []
+    for name in graph.outputs:
+        declared = graph.type_of(name)
+        shape = trace.shape(name)
+        if shape is None:
+            shape = tuple(size if isinstance(size, int) else 0 for size in declared.shape or ())
+        if single and len(shape) == 3 and shape[1] == 1:  # recurrent layers put time before the batch
+            shape = (1, shape[0], shape[2])
+        after, last = _head(name, flow, trace)
+        dense = last is not None and last.op in ops.PRODUCTS and not any("Normalization" in op for op in after)
+        made = (trace.shape(last.outputs[0]) or shape or (0,)) if last and dense else (0,)
+        found.append(Output(name, declared.name, shape, after, last, made[-1]))
+    return found
+
+
+def _head(name: str, flow: Flow, trace: Trace, *, past_sums: bool = True) -> tuple[frozenset[str], Node | None]:
+    after: set[str] = set()
+    for _ in range(_LONGEST_HEAD):
+        node = flow.producers.get(name)
+        if node is None or node.op in ops.COMPUTE:
+            return frozenset(after), node
+        operands = node.inputs[: 1 if node.op in _FOLLOW_FIRST else 8]
+        sources = [each for each in operands if each and not flow.weight(each)]
+        if node.op == "Mul" and len(sources) > 1:  # a quantised layer's scale is computed, but is no second branch
+            sources = [each for each in sources if len(trace.shape(each) or ()) > 1]
+        if node.op == "Div" and (above := flow.producers.get(node.input(0))) and above.op == "Exp":
+            return frozenset({*after, "Softmax"}), node  # spelled out
+        if node.op == "Add" and len(sources) > 1 and past_sums:  # two sets of scores, added, are still scores
+            ends = [_head(each, flow, trace, past_sums=False)[1] for each in sources]
+            sources = sources[:1] if all(end and end.op in ops.WEIGHTED for end in ends) else sources
+        if len(set(sources)) != 1:
+            return frozenset(after), node
+        after.add(node.op)
+        name = sources[0]
+    return frozenset(after), None

@@ -1,0 +1,313 @@
+"""A graph's hints, each worked out when it is first asked for."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping
+from functools import wraps
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import attrs
+
+from autoep import facts
+from autoep.analysis import hints, placement
+from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.facts.shapes import InputShapes, ShapesArgument, is_static, pinnable_names, resolve_sizes
+from autoep.facts.tasks import Modality
+from autoep.facts.traits import Architecture, Precision
+from autoep.frozen import FrozenDict
+from autoep.graph import operators as ops
+from autoep.graph.flow import Flow
+from autoep.graph.types import Model
+
+if TYPE_CHECKING:
+    from autoep.analysis.hints.inputs import Input
+    from autoep.analysis.hints.outputs import Output
+    from autoep.analysis.hints.task.clues import TaskVerdict
+    from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo, Work
+    from autoep.graph.tracing.trace import Trace
+
+T = TypeVar("T")
+CallShapes = FrozenDict[str, tuple[int, ...]]  # a whole shape for each input
+
+_ORT_DOMAINS = ("com.microsoft", "com.ms.")
+_STANDARD_DOMAINS = (ops.ML, "ai.onnx.training:", "ai.onnx.preview")
+
+
+def _remembered(compute: Callable[[ModelAnalysis], T]) -> Callable[[ModelAnalysis], T]:
+    """Work a property out once for the graph. `cached_property` has a lock, which a forked child can inherit held."""
+
+    @wraps(compute)
+    def remembered(self: ModelAnalysis) -> T:
+        return self._recall(compute, lambda: compute(self))
+
+    return remembered
+
+
+@attrs.frozen(eq=False, repr=False)
+class ModelAnalysis:
+    """The `ModelView` of a graph. The views that `at` makes share all that any of them has worked out."""
+
+    model: Model
+    name: str | None = None
+    shapes: ShapesArgument = FrozenDict()  # the sizes that work is counted at, where they are not the typical ones
+    _memory: dict[Hashable, Any] = attrs.Factory(dict)
+
+    def at(self, shapes: ShapesArgument) -> ModelAnalysis:
+        resolve_sizes(shapes, self.input_shapes, None, self.file_format)  # refuses what is no size, and so no key
+        return attrs.evolve(self, shapes=FrozenDict(shapes))
+
+    def fit(self, query: FitQuery) -> Fit | None:
+        return self._predictor.fit(query)
+
+    def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
+        return self._predictor.placed(query)
+
+    def to_hints(self) -> ModelHints:
+        _ = self.fingerprint  # first, so that its working memory is freed before the other hints need theirs
+        return self._recall(("hints", self._call_shapes), self._all_hints)
+
+    # Read straight off the file
+
+    @property
+    def size_mb(self) -> float:
+        return self.model.byte_count / 1e6
+
+    @property
+    def file_format(self) -> str:
+        return self.model.file_format
+
+    @property
+    def is_cacheable(self) -> bool:
+        return self.model.has_all_weights
+
+    @property
+    def opsets(self) -> Mapping[str, int]:
+        return self.model.opsets
+
+    @property
+    @_remembered
+    def input_shapes(self) -> InputShapes:
+        graph = self.model.graph
+        return FrozenDict({name: graph.type_of(name).shape for name in graph.inputs})
+
+    @property
+    @_remembered
+    def static_shapes(self) -> bool:
+        return is_static(self.input_shapes)
+
+    @property
+    @_remembered
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return hints.describe_tensors(self.model.graph, self.model.graph.inputs)
+
+    @property
+    @_remembered
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return hints.describe_tensors(self.model.graph, self.model.graph.outputs)
+
+    # From the operators
+
+    @property
+    @_remembered
+    def operators(self) -> Mapping[str, int]:
+        counts = Counter(node.op for graph in self.model.graph.nested() for node in graph.nodes)
+        return FrozenDict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
+
+    @property
+    def node_count(self) -> int:
+        return sum(self.operators.values())
+
+    @property
+    def fused_operators(self) -> tuple[str, ...]:
+        own = (op for op in self.operators if op.startswith(_ORT_DOMAINS) or op == "SimplifiedLayerNormalization")
+        return tuple(sorted(op for op in own if op != ops.EP_CONTEXT))
+
+    @property
+    def custom_operators(self) -> tuple[str, ...]:
+        known_domains = _ORT_DOMAINS + _STANDARD_DOMAINS
+        return tuple(sorted(op for op in self.operators if ":" in op and not op.startswith(known_domains)))
+
+    @property
+    def control_flow(self) -> tuple[str, ...]:
+        return tuple(op for op in ("If", "Loop", "Scan", "SequenceMap") if op in self.operators)
+
+    @property
+    @_remembered
+    def precompiled_for(self) -> tuple[str, ...]:
+        if ops.EP_CONTEXT not in self.operators:
+            return ()
+        sources = (node.attributes.get("source") for node in self._flow.nodes if node.op == ops.EP_CONTEXT)
+        return tuple(sorted({source if isinstance(source, str) and source else "unknown" for source in sources}))
+
+    # From a pass over the graph
+
+    @property
+    @_remembered
+    def fingerprint(self) -> str:
+        return hints.find_fingerprint(self.model.graph)
+
+    @property
+    @_remembered
+    def parameters(self) -> int:
+        return hints.count_parameters(self.model.graph)
+
+    @property
+    @_remembered
+    def free_axes(self) -> tuple[FreeAxis, ...]:
+        return hints.find_free_axes(self._inputs, pinnable_names(self.input_shapes, self.file_format))
+
+    @property
+    def precision(self) -> Precision | None:
+        return self._precision[0]
+
+    @property
+    def quantization(self) -> Quantization | None:
+        return self._precision[1]
+
+    @property
+    def architecture(self) -> Architecture | None:
+        return self._architecture[0]
+
+    @property
+    def autoregressive(self) -> bool | None:
+        return self._autoregression[0]
+
+    @property
+    def task(self) -> str | None:
+        return self._task.task
+
+    @property
+    def modality(self) -> Modality | None:
+        return self._task.modality
+
+    # From a traced call, so these depend on the sizes
+
+    @property
+    def macs(self) -> int | None:
+        shapes = self._call_shapes
+        return self._recall(("macs", shapes), lambda: hints.count_macs(self._trace(shapes)))
+
+    @property
+    def work(self) -> Work:
+        return hints.divide_work(self._trace(self._call_shapes), self._call_shapes)
+
+    # Intermediate results
+
+    def _recall(self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Threads may work a value out side by side, and then all take the first."""
+        value: T = self._memory[key] if key in self._memory else self._memory.setdefault(key, compute())
+        return value
+
+    @property
+    def _call_shapes(self) -> CallShapes:
+        return self._shapes_for(self.shapes)
+
+    def _shapes_for(self, given: ShapesArgument) -> CallShapes:
+        def complete() -> CallShapes:
+            sizes = resolve_sizes(given, self.input_shapes, None, self.file_format)
+            return FrozenDict(hints.typical_shapes(self._inputs, self.free_axes, sizes))
+
+        return self._recall(("shapes", given), complete)
+
+    def _trace(self, shapes: CallShapes) -> Trace:
+        return self._recall(("trace", shapes), lambda: hints.trace_call(self.model.graph, self._inputs, shapes))
+
+    @property
+    def _predictor(self) -> placement.Predictor:
+        shapes = self._call_shapes
+
+        def make() -> placement.Predictor:
+            trace = None if "If" in self.operators else self._trace(shapes)  # that one leaves out a branch
+            return placement.Predictor(self.model, self._inputs, shapes, trace)
+
+        return self._recall(("predictor", shapes), make)
+
+    @property
+    @_remembered
+    def _flow(self) -> Flow:
+        return Flow(self.model.graph)
+
+    @property
+    @_remembered
+    def _inputs(self) -> list[Input]:
+        return hints.classify_inputs(self.model.graph, self._flow)
+
+    @property
+    @_remembered
+    def _outputs(self) -> list[Output]:
+        return hints.describe_outputs(self.model.graph, self._flow, self._trace(self._shapes_for(FrozenDict())))
+
+    @property
+    @_remembered
+    def _attention_blocks(self) -> int:
+        return hints.count_attention(self._flow)
+
+    @property
+    @_remembered
+    def _architecture(self) -> tuple[Architecture | None, str]:
+        return hints.find_architecture(self._flow, self._attention_blocks)
+
+    @property
+    @_remembered
+    def _precision(self) -> tuple[Precision | None, Quantization | None, str]:
+        return hints.find_precision(self.model.graph, self._flow)
+
+    @property
+    @_remembered
+    def _autoregression(self) -> tuple[bool | None, str]:
+        return hints.find_autoregression(self._flow, self._inputs, lambda: self._outputs)
+
+    @property
+    @_remembered
+    def _task(self) -> TaskVerdict:
+        """The task is judged at typical sizes, so that the caller's shapes cannot change it."""
+        clues = hints.Clues(
+            inputs=self._inputs,
+            input_shapes=self._shapes_for(FrozenDict()),
+            outputs=self._outputs,
+            operators=self.operators.keys(),
+            attention=self._attention_blocks,
+            architecture=self.architecture,
+            autoregressive=self.autoregressive,
+        )
+        return hints.find_task(clues, self.model.metadata, self.model.producer)
+
+    def _all_hints(self) -> ModelHints:
+        return facts.ModelHints(
+            fingerprint=self.fingerprint,
+            task=self.task,
+            modality=self.modality,
+            architecture=self.architecture,
+            static_shapes=self.static_shapes,
+            autoregressive=self.autoregressive,
+            size_mb=self.size_mb,
+            parameters=self.parameters,
+            macs=self.macs,
+            precision=self.precision,
+            quantization=self.quantization,
+            input_shapes=self.input_shapes,
+            inputs=self.inputs,
+            outputs=self.outputs,
+            free_axes=self.free_axes,
+            work=self.work,
+            node_count=self.node_count,
+            operators=self.operators,
+            opsets=self.opsets,
+            fused_operators=self.fused_operators,
+            custom_operators=self.custom_operators,
+            control_flow=self.control_flow,
+            precompiled_for=self.precompiled_for,
+            file_format=self.model.file_format,
+            producer=self.model.producer or None,
+            warnings=self.model.warnings,
+            evidence={
+                "task": self._task.evidence,
+                "modality": hints.modality_evidence(self._inputs) or self._task.evidence,
+                "architecture": self._architecture[1],
+                "static_shapes": hints.shapes_evidence(self.input_shapes, self.free_axes),
+                "autoregressive": self._autoregression[1],
+                "precision": self._precision[2],
+                "macs": hints.work_evidence(self._trace(self._call_shapes), self._call_shapes),
+            },
+        )

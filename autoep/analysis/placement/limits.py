@@ -1,0 +1,164 @@
+"""The vocabulary in which an operator list says when a provider refuses a node."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
+
+from autoep.analysis.placement.steps import FoldedNode, Operand
+from autoep.facts.fit import Limit
+from autoep.facts.versions import version_key
+from autoep.graph.element_types import UNKNOWN
+
+# ONNX's defaults, for those attributes where leaving one out can break a limit.
+_DEFAULTS = {
+    ("Resize", "mode"): "nearest",
+    ("Resize", "nearest_mode"): "round_prefer_floor",
+    ("Resize", "coordinate_transformation_mode"): "half_pixel",
+    ("Pad", "mode"): "constant",
+    ("Split", "axis"): 0,
+}
+
+
+class Setting(NamedTuple):
+    """What a limit may depend on, beyond the node."""
+
+    ort_version: tuple[int, ...] | None  # None stands for the newest
+    plugin: bool
+    opset: int
+
+    def is_before(self, version: str) -> bool:
+        return self.ort_version is not None and self.ort_version < version_key(version)
+
+
+class Case(NamedTuple):
+    step: FoldedNode
+    inputs: list[Operand]  # those that the limit is about
+    setting: Setting
+    taken: Mapping[str, str]  # the operator behind each tensor that the provider has taken so far
+    grouped: bool  # DequantizeLinear is part of the node that reads it
+
+
+def applies(limit: Limit, setting: Setting) -> bool:
+    if "before" in limit and not setting.is_before(limit["before"]):
+        return False
+    return "below_opset" not in limit or setting.opset < limit["below_opset"]
+
+
+def breach(limit: Limit, step: FoldedNode, setting: Setting, taken: Mapping[str, str], grouped: bool) -> str:
+    """Why the step breaks the limit, or nothing."""
+    if "when" in limit and any(_attribute(step, name) != value for name, value in limit["when"].items()):
+        return ""
+    slots = limit.get("inputs", (0,))
+    inputs = [each for each in (step.inputs if slots == "all" else map(step.input, slots)) if each.name]
+    case = Case(step, inputs, setting, taken, grouped)
+    for key, wanted in limit.items():
+        for why in CHECKS[key](case, wanted) if key in CHECKS else ():
+            return why
+    return ""
+
+
+def _attribute(step: FoldedNode, name: str) -> Any:
+    return step.node.attributes.get(name, _DEFAULTS.get((step.op, name)))
+
+
+def _since(case: Case, version: str) -> Iterator[str]:
+    if case.setting.is_before(version):
+        yield f"needs ONNX Runtime {version}"
+
+
+def _plugin(case: Case, _: bool) -> Iterator[str]:
+    if not case.setting.plugin:
+        yield "only the plugin takes it"
+
+
+def _opset(case: Case, bounds: list[int]) -> Iterator[str]:
+    if not bounds[0] <= case.setting.opset <= bounds[1]:
+        yield f"not at opset {case.setting.opset}"
+
+
+def _types(case: Case, names: list[str]) -> Iterator[str]:
+    return (f"not for {each.type}" for each in case.inputs if each.type not in names and each.type != UNKNOWN)
+
+
+def _rank(case: Case, bounds: list[int]) -> Iterator[str]:
+    ranks = (len(each.shape) for each in case.inputs if each.shape is not None)
+    return (f"not at rank {rank}" for rank in ranks if not bounds[0] <= rank <= bounds[1])
+
+
+def _ranked(case: Case, _: bool) -> Iterator[str]:
+    return ("the rank of an input is not known" for each in case.inputs if each.unranked)
+
+
+def _sizes(case: Case, bounds: list[int]) -> Iterator[str]:
+    sizes = (size for each in case.inputs for size in each.shape or () if size is not None)
+    return (f"not with an axis of {size}" for size in sizes if not bounds[0] <= size <= bounds[1])
+
+
+def _static(case: Case, which: bool | str) -> Iterator[str]:
+    axis = _attribute(case.step, "axis") if which == "axis" else None
+    for each in case.inputs:
+        shape = each.shape or (None,)
+        if isinstance(axis, int):
+            shape = (shape[axis % len(shape)],)
+        if not each.static and (which is True or None in shape[which == "but batch" :]):
+            yield "a shape is not fixed"
+
+
+def _constant(case: Case, slots: list[int]) -> Iterator[str]:
+    for slot in slots:
+        operand = case.step.input(slot)
+        if not (operand.stored if case.grouped else operand.constant):
+            yield f"input {slot} is not a constant"
+
+
+def _zero(case: Case, slots: list[int]) -> Iterator[str]:
+    return (f"input {slot} is not 0" for slot in slots if any(case.step.input(slot).values or ()))
+
+
+def _attributes(case: Case, allowed: Mapping[str, list[Any]]) -> Iterator[str]:
+    for name, values in allowed.items():
+        found, rank = _attribute(case.step, name), len(case.step.input(0).shape or ())
+        if name == "axis" and isinstance(found, int) and rank:
+            found, values = found % rank, [value % rank for value in values]
+        if found is not None and any(item not in values for item in (found if type(found) is tuple else [found])):
+            yield f"not with this value of `{name}`"
+
+
+def _without(case: Case, names: list[str]) -> Iterator[str]:
+    return (f"not with {name}" for name in names if name in case.step.node.attributes)
+
+
+def _outputs(case: Case, most: int) -> Iterator[str]:
+    if sum(bool(each.name) for each in case.step.outputs) > most:
+        yield "too many outputs"
+
+
+def _padded_axes(case: Case, count: int) -> Iterator[str]:
+    amounts = case.step.input(1).values or ()
+    half = len(amounts) // 2
+    if any(amounts[:half][:-count]) or any(amounts[half:][:-count]):
+        yield f"only along the last {count} axes"
+
+
+def _after(case: Case, operators: list[str]) -> Iterator[str]:
+    if not any(case.taken.get(each.name) in operators for each in case.inputs):
+        yield f"only straight after {' or '.join(operators)}"
+
+
+CHECKS: dict[str, Callable[[Case, Any], Iterator[str]]] = {
+    "since": _since,
+    "plugin": _plugin,
+    "opset": _opset,
+    "types": _types,
+    "rank": _rank,
+    "ranked": _ranked,
+    "sizes": _sizes,
+    "static": _static,
+    "constant": _constant,
+    "zero": _zero,
+    "attributes": _attributes,
+    "without": _without,
+    "outputs": _outputs,
+    "padded_axes": _padded_axes,
+    "after": _after,
+}
+SCOPES = ("inputs", "when", "before", "below_opset")  # the keys that say where a limit's checks apply

@@ -1,0 +1,77 @@
+"""Answers the questions about one model, folding its graph once for each set of pins."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from autoep.analysis.hints.inputs import Input
+from autoep.analysis.hints.work import trace_call
+from autoep.analysis.placement.folding import fold
+from autoep.analysis.placement.partitions import Partitioning, lay_out
+from autoep.analysis.placement.steps import FoldedNode
+from autoep.analysis.placement.support import Support
+from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.frozen import FrozenDict
+from autoep.graph.tracing.call import Dims
+from autoep.graph.tracing.trace import Trace
+from autoep.graph.types import Model
+
+Shapes = Mapping[str, Dims]
+
+
+class Predictor:
+    def __init__(self, model: Model, inputs: list[Input], shapes: Shapes, trace: Trace | None) -> None:
+        """Work is counted at `shapes`. `trace` is one of every branch at those shapes, if the caller has it."""
+        self._model, self._inputs, self._shapes, self._trace = model, inputs, shapes, trace
+        self._folded: dict[tuple[frozenset[tuple[str, int]], bool], list[FoldedNode]] = {}
+        self._fits: dict[FitQuery, Fit | None] = {}
+
+    def fit(self, query: FitQuery) -> Fit | None:
+        if query not in self._fits:
+            self._fits[query] = _summary(self._lay_out(query))
+        return self._fits[query]
+
+    def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
+        """Each node's place. It is as large as the graph, so it is not kept."""
+        return tuple(self._lay_out(query).placed) if self.fit(query) else None
+
+    def _lay_out(self, query: FitQuery) -> Partitioning:
+        return lay_out(self._steps(query), Support(query, self._model.opsets.get("ai.onnx", 1)))
+
+    def _steps(self, query: FitQuery) -> list[FoldedNode]:
+        key = frozenset(query.pins), query.all_pinned
+        if key not in self._folded:
+            self._folded[key] = self._fold(dict(query.pins), query.all_pinned)
+        return self._folded[key]
+
+    def _fold(self, pins: Mapping[str, int], all_pinned: bool) -> list[FoldedNode]:
+        shapes, stretched = self._sized(pins, 1), self._sized(pins, 1 if all_pinned else 2)
+        usual = self._trace_at(shapes)
+        if usual.uncounted > len(usual.work):  # a share of the few layers that were traced would mislead
+            return []
+        other = usual if stretched == shapes else self._trace_at(stretched)
+        return fold(self._model, usual, other, pins, all_pinned)
+
+    def _trace_at(self, shapes: Shapes) -> Trace:
+        if self._trace and shapes == self._shapes:
+            return self._trace
+        return trace_call(self._model.graph, self._inputs, shapes, every_branch=True)
+
+    def _sized(self, pins: Mapping[str, int], stretch: int) -> Shapes:
+        """The usual shapes with the pins applied, and each axis that stays free stretched."""
+        found = {}
+        for name, shape in self._shapes.items():
+            axes = zip(self._model.graph.type_of(name).shape or [None] * len(shape), shape, strict=True)
+            found[name] = tuple(
+                size if isinstance(axis, int) else pins.get(axis or "", size * stretch) for axis, size in axes
+            )
+        return found
+
+
+def _summary(layout: Partitioning) -> Fit | None:
+    nodes = [node for node in layout.placed if node.place != "shape"]
+    total = sum(node.work for node in nodes)
+    if not total:
+        return None
+    taken = [node.work for node in nodes if node.place == "target"]
+    cuts = Counter(node.op for node in nodes if node.place == "cpu")
+    return Fit(sum(taken) / total, layout.partitions, len(nodes), len(taken), FrozenDict(cuts.most_common()))

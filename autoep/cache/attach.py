@@ -1,0 +1,92 @@
+"""Giving candidates the cache folders that they want, and taking those away again."""
+
+import hashlib
+import json
+import os
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+
+import attrs
+
+from autoep.cache.digests import digest_weights
+from autoep.cache.folders import GRAPH, claim, make_folder
+from autoep.cache.keys import KeyParts, cache_key
+from autoep.facts.chain import Step
+from autoep.frozen import FrozenDict
+from autoep.graph.source import ModelSource
+from autoep.providers.base import config_class, hooks_for
+from autoep.providers.options import ort_key
+from autoep.providers.specs import SPECS
+from autoep.selection.decision import WANTS_CACHE, Candidate, Decision
+from autoep.selection.problem import Problem
+
+_KEYED_ON_HINTS = "The weights are not at hand to key the cache on, so give each model its own cache_dir."
+
+
+def attach_caches(decision: Decision, problem: Problem, source: ModelSource | None) -> Decision:
+    """The decision with real folders in it. This is the only step of `select` that hashes or writes."""
+    root = problem.request.cache_dir
+    if root is None:
+        return decision
+    make_folder(root)
+    if not any(candidate.wants_cache for candidate in decision.candidates):
+        return decision
+    parts = KeyParts(root, digest_weights(source, root).sha256 if source else _hints_digest(problem), problem.host)
+    candidates = [with_folders(candidate, parts) for candidate in decision.candidates]
+    if source is None:
+        candidates = [one.with_notes(_KEYED_ON_HINTS) if one.caches else one for one in candidates]
+    for folder in candidates[0].caches:  # MIGraphX does not make its own
+        with suppress(OSError):
+            os.makedirs(folder, exist_ok=True)
+    return attrs.evolve(decision, candidates=tuple(candidates))
+
+
+def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:
+    """The candidate with a keyed folder wherever it wants a cache."""
+    if not candidate.wants_cache:
+        return candidate
+    key, steps, folders = cache_key(candidate, parts), [], []
+    for step in candidate.providers:
+        if WANTS_CACHE in step.options.values() and step.provider in SPECS:
+            folders.append(claim(parts.root, step.provider, key))
+            step = _with_values(step, {WANTS_CACHE: folders[-1]})
+        steps.append(step)
+    graph = claim(parts.root, GRAPH, key) if candidate.saved_graph else None
+    return candidate._replace(providers=tuple(steps), caches=tuple(folders), saved_graph=graph)
+
+
+def without_folders(candidate: Candidate) -> Candidate:
+    """The candidate as it was decided: it wants its caches, and holds no path."""
+    marks = dict.fromkeys(candidate.caches, WANTS_CACHE)
+    steps = tuple(_with_values(step, marks) for step in candidate.providers)
+    saves_graph = candidate.saved_graph is not None and len(steps) == 1  # ORT cannot save compiled nodes
+    return candidate._replace(providers=steps, caches=(), saved_graph=WANTS_CACHE if saves_graph else None)
+
+
+def without_caches(candidate: Candidate) -> Candidate:
+    """The candidate with none of autoep's caches. A folder that the caller named stays."""
+    folders = {WANTS_CACHE, *candidate.caches}
+    steps = tuple(
+        step._replace(options=FrozenDict(options_without(folders, step.provider, step.options)))
+        for step in candidate.providers
+    )
+    return candidate._replace(providers=steps, caches=(), saved_graph=None)
+
+
+def options_without(folders: Collection[str], kind: str, options: Mapping[str, str]) -> dict[str, str]:
+    """A provider's options, less those that name one of these folders or switch it on."""
+    unwanted = {key for key, value in options.items() if str(value) in folders}
+    for cache in hooks_for(kind).caches if kind in SPECS else ():
+        if cache.switch and ort_key(config_class(kind), cache.folder) in unwanted:
+            unwanted.add(ort_key(config_class(kind), cache.switch))
+    return {key: value for key, value in options.items() if key not in unwanted}
+
+
+def _with_values(step: Step, replacements: Mapping[str, str]) -> Step:
+    options = {key: replacements.get(str(value), value) for key, value in step.options.items()}
+    return step._replace(options=FrozenDict(options))
+
+
+def _hints_digest(problem: Problem) -> str:
+    hints = {"derived": problem.model.to_hints().to_dict(), "corrections": problem.request.hints}
+    return hashlib.sha256(json.dumps(hints, sort_keys=True).encode()).hexdigest()

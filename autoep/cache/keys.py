@@ -1,0 +1,67 @@
+"""The key of a cache entry. ORT's own keys ignore the weights, so a retrained model would run its old engine."""
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autoep._support.structuring import unstructure
+from autoep.cache.digests import digest_file
+from autoep.facts.chain import Step
+from autoep.facts.host import Host
+from autoep.providers.base import config_class
+from autoep.providers.options import set_fields, traits_by_ort_key
+from autoep.providers.specs import SPECS
+from autoep.selection.decision import Candidate
+
+_KEY_FORMAT = 2
+_GENERAL_VARIABLES = ("ORT_LOAD_CONFIG_FROM_MODEL",)
+
+
+class KeyParts(NamedTuple):
+    """What the keys of a plan's candidates have in common."""
+
+    root: str
+    weights: str
+    host: Host
+    callers_settings: Mapping[str, Any] | None = None  # what can be read of the caller's own SessionOptions
+
+
+def cache_key(candidate: Candidate, parts: KeyParts) -> str:
+    """A digest of all that ORT is given. Options and settings go in whole, so that a new one cannot be forgotten."""
+    known = [step for step in candidate.providers if step.provider in SPECS]
+    variables = (*_GENERAL_VARIABLES, *(prefix for step in known for prefix in SPECS[step.provider].variables))
+    everything = {
+        "format": _KEY_FORMAT,
+        "weights": parts.weights,
+        "providers": [[step.provider, step.options] for step in candidate.providers],
+        "session": set_fields(candidate.session_options),
+        "callers_settings": parts.callers_settings,
+        "files": [_named_files(step, parts.root) for step in known],
+        "variables": {name: value for name, value in os.environ.items() if name.startswith(variables)},
+        "host": _build_of(parts.host, [SPECS[step.provider].ort_name for step in known]),
+    }
+    return hashlib.sha256(json.dumps(unstructure(everything), sort_keys=True).encode()).hexdigest()[:20]
+
+
+def _named_files(step: Step, root: str) -> dict[str, str]:
+    """The digests of the files that its options name, such as a calibration table."""
+    traits = traits_by_ort_key(config_class(step.provider))
+    paths = {key: value for key, value in step.options.items() if traits.get(key, {}).get("names_file")}
+    return {key: digest_file(Path(path), root).sha256 for key, path in paths.items() if os.path.isfile(path)}
+
+
+def _build_of(host: Host, providers: list[str]) -> dict[str, object]:
+    """All of the host that a model compiled by these providers may depend on."""
+    return {
+        "os": host.os,
+        "os_version": host.os_version,
+        "arch": host.arch,
+        "cpu_features": host.cpu_features,
+        "devices": host.devices,
+        "ort_package": host.ort_package,
+        "ort_version": host.ort_version,
+        "plugins": {status.name: status.plugin_version for status in host.providers if status.name in providers},
+    }

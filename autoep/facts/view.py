@@ -1,0 +1,136 @@
+"""The model as the decision sees it, whether it was read from a graph or described by hints."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Protocol
+
+import attrs
+
+from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.facts.shapes import InputShapes, ShapesArgument
+from autoep.facts.tasks import Modality
+from autoep.facts.traits import Architecture, Precision
+
+if TYPE_CHECKING:
+    from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo, Work
+
+CORRECTABLE = ("task", "modality", "architecture", "static_shapes", "autoregressive", "size_mb", "macs", "precision")
+CORRECTED = "given by the caller"  # the evidence for such a hint
+
+
+class ModelView(Protocol):
+    """The hints of `ModelHints`, each of which may be worked out at first use, and what only a graph can tell."""
+
+    @property
+    def name(self) -> str | None: ...
+    @property
+    def fingerprint(self) -> str | None: ...
+    @property
+    def task(self) -> str | None: ...
+    @property
+    def modality(self) -> Modality | None: ...
+    @property
+    def architecture(self) -> Architecture | None: ...
+    @property
+    def static_shapes(self) -> bool | None: ...
+    @property
+    def autoregressive(self) -> bool | None: ...
+    @property
+    def size_mb(self) -> float | None: ...
+    @property
+    def parameters(self) -> int | None: ...
+    @property
+    def macs(self) -> int | None: ...
+    @property
+    def precision(self) -> Precision | None: ...
+    @property
+    def quantization(self) -> Quantization | None: ...
+    @property
+    def input_shapes(self) -> InputShapes | None: ...
+    @property
+    def inputs(self) -> tuple[TensorInfo, ...] | None: ...
+    @property
+    def outputs(self) -> tuple[TensorInfo, ...] | None: ...
+    @property
+    def free_axes(self) -> tuple[FreeAxis, ...] | None: ...
+    @property
+    def work(self) -> Work | None: ...
+    @property
+    def node_count(self) -> int | None: ...
+    @property
+    def operators(self) -> Mapping[str, int] | None: ...
+    @property
+    def opsets(self) -> Mapping[str, int] | None: ...
+    @property
+    def fused_operators(self) -> tuple[str, ...] | None: ...
+    @property
+    def custom_operators(self) -> tuple[str, ...] | None: ...
+    @property
+    def control_flow(self) -> tuple[str, ...] | None: ...
+    @property
+    def precompiled_for(self) -> tuple[str, ...] | None: ...
+    @property
+    def file_format(self) -> str | None: ...
+
+    @property
+    def is_cacheable(self) -> bool:
+        """False if some weights cannot be read, so that no key could tell when they have changed."""
+
+    def at(self, shapes: ShapesArgument) -> ModelView:
+        """The same model, with its work counted at these sizes."""
+
+    def fit(self, query: FitQuery) -> Fit | None:
+        """How much of the graph a provider would take. None when that cannot be told."""
+
+    def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
+        """Where each node would run, in execution order."""
+
+    def to_hints(self) -> ModelHints:
+        """Every hint, which may cost a full analysis."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class DescribedModel:
+    """Hints with no graph behind them."""
+
+    hints: ModelHints
+    name: str | None = None
+
+    def __getattr__(self, hint: str) -> Any:
+        return getattr(self.hints, hint)
+
+    @property
+    def is_cacheable(self) -> bool:
+        return True  # keyed on the hints, and the plan warns of that
+
+    def at(self, shapes: ShapesArgument) -> ModelView:
+        return self
+
+    def fit(self, query: FitQuery) -> None:
+        return None
+
+    def placed(self, query: FitQuery) -> None:
+        return None
+
+    def to_hints(self) -> ModelHints:
+        return self.hints
+
+
+@attrs.frozen(eq=False, repr=False)
+class CorrectedModel:
+    """A model with some of its hints replaced."""
+
+    model: ModelView
+    corrections: Mapping[str, Any]
+
+    def __getattr__(self, hint: str) -> Any:
+        return self.corrections[hint] if hint in self.corrections else getattr(self.model, hint)
+
+    def at(self, shapes: ShapesArgument) -> ModelView:
+        return CorrectedModel(self.model.at(shapes), self.corrections)
+
+    def to_hints(self) -> ModelHints:
+        derived = self.model.to_hints()
+        evidence = {**derived.evidence, **dict.fromkeys(self.corrections, CORRECTED)}
+        return attrs.evolve(derived, evidence=evidence, **self.corrections)

@@ -1,1 +1,0 @@
-"""Predicts which nodes a provider would take, and in how many partitions, without opening a session."""

@@ -1,0 +1,85 @@
+"""What autoep must know of a provider before it loads its config: its names, its traits and how to find it."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from autoep.facts.host import DeviceKind, Hardware, System
+from autoep.frozen import FrozenDict
+
+# compiler: it compiles each partition of the graph. shape-compiler: it does so for each set of input shapes.
+# static-only: it takes no dynamic axis.
+Trait = Literal["compiler", "shape-compiler", "static-only"]
+
+
+class Obstacle(NamedTuple):
+    """Why a provider cannot work on this machine."""
+
+    problem: str
+    fix: str
+
+
+class Variant(NamedTuple):
+    """One way to use a provider that rules can name, such as `coreml.ane`."""
+
+    label: str
+    options: Mapping[str, object]
+    hardware: Hardware | None  # None where the provider chooses
+    traits: tuple[Trait, ...] = ()  # beyond the provider's own
+
+
+class NeededDevice(NamedTuple):
+    """A device of the provider's vendor, without which ORT still lists the provider."""
+
+    kind: DeviceKind | None  # None for any
+    if_absent: Obstacle
+
+
+class Libraries(NamedTuple):
+    """The Linux libraries that the provider loads."""
+
+    files: tuple[tuple[str, ...], ...]  # for each library, the names of the versions that will do
+    folder: str  # where the provider looks, beside the library path
+    fix: str
+
+
+class Plugin(NamedTuple):
+    """The provider as a package beside ONNX Runtime."""
+
+    module: str
+    library: str  # part of the file's name, by which its devices are known under any registration
+    oldest_ort: str
+    needs: str  # the fix when it offers no device
+    emulator: str | None = None  # what its device of type CPU really is
+    private_name: str | None = None  # to register it under, if not ORT's name for the provider
+    listable: bool = True  # a provider list can reach it
+    dropped_by_own_name: bool = False  # it takes the name of its registration, and ORT drops the usual one from a list
+    one_device: bool = False  # it refuses more, and chooses the GPU itself
+
+
+class ProviderSpec(NamedTuple):
+    kind: str  # autoep's short name, and that of the config module
+    ort_name: str
+    config: str  # the name of its config class
+    label: str
+    install: str  # how to get an ORT that has it
+    rules: str  # its file in rules/
+    operator_lists: tuple[str, ...] = ()  # its files in rules/operators; the first is the usual one
+    aliases: Mapping[str, str | None] = FrozenDict()  # other names, each with the variant that it stands for
+    vendor: str | None = None  # whose devices it drives; None for anyone's
+    hardware: Hardware = "gpu"  # unless its variants say
+    traits: tuple[Trait, ...] = ()
+    variants: Mapping[str, Variant] = FrozenDict()
+    systems: tuple[System, ...] | None = None  # None for any
+    booleans: tuple[str, str] = ("0", "1")  # no one spelling suits every provider
+    never_beside: tuple[str, ...] = ()  # the providers that ORT refuses in one chain with it
+    only_beside_cpu: bool = False
+    prints: bool = False  # its native library writes to stdout
+    opens_alone: bool = False  # it crashes if two threads open sessions at once
+    ignores_thread_count: bool = False  # even when it computes on the CPU
+    numbers_gpus_as_system: bool = False  # and not as their vendor's driver does
+    variables: tuple[str, ...] = ()  # the beginnings of the environment variables that change what it compiles
+    in_plain_wheel: tuple[System, ...] = ()
+    wheel: str | None = None  # to advise where there is a device of its vendor, and no ORT at all
+    needs_device: NeededDevice | None = None
+    libraries: Libraries | None = None
+    plugin: Plugin | None = None

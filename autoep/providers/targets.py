@@ -1,0 +1,141 @@
+"""Providers and their variants, by the names that people call them, and in groups."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import NamedTuple
+
+from autoep._support.text import slug, unknown
+from autoep.errors import UsageError
+from autoep.facts.host import Hardware
+from autoep.providers.base import Provider, config_class, hooks_for
+from autoep.providers.spec import ProviderSpec, Trait
+from autoep.providers.specs import SPECS
+
+
+class Target(NamedTuple):
+    """A provider, or one variant of it."""
+
+    kind: str
+    variant: str | None = None
+
+    def __str__(self) -> str:
+        return f"{self.kind}.{self.variant}" if self.variant else self.kind
+
+    @property
+    def spec(self) -> ProviderSpec:
+        return SPECS[self.kind]
+
+    @property
+    def label(self) -> str:
+        return self.spec.variants[self.variant].label if self.variant else self.spec.label
+
+    @property
+    def options(self) -> Mapping[str, object]:
+        return self.spec.variants[self.variant].options if self.variant else {}
+
+    @property
+    def hardware(self) -> Hardware | None:
+        return self.spec.variants[self.variant].hardware if self.variant else self.spec.hardware
+
+    @property
+    def traits(self) -> tuple[Trait, ...]:
+        return self.spec.traits + self.spec.variants[self.variant].traits if self.variant else self.spec.traits
+
+    def blank_config(self) -> Provider:
+        return config_class(self.kind)()
+
+    def covers(self, other: "Target") -> bool:
+        return self.kind == other.kind and self.variant in (None, other.variant)
+
+    def leaves(self) -> list["Target"]:
+        """What can stand in a chain: each variant, or the provider itself when it has none."""
+        if self.variant or not self.spec.variants:
+            return [self]
+        return [Target(self.kind, variant) for variant in self.spec.variants]
+
+
+CPU = Target("cpu")
+
+GROUPS: dict[str, Callable[[Target], bool]] = {
+    "every-accelerator": lambda leaf: leaf != CPU,
+    "every-gpu": lambda leaf: leaf.hardware == "gpu",
+    "every-npu": lambda leaf: leaf.hardware == "npu",
+    "every-compiler": lambda leaf: "compiler" in leaf.traits,
+    "every-shape-compiler": lambda leaf: "shape-compiler" in leaf.traits,
+    "every-static-only": lambda leaf: "static-only" in leaf.traits,
+}
+
+_ALIASES = {
+    alias: Target(kind, variant)
+    for kind, spec in SPECS.items()
+    for alias, variant in {
+        spec.ort_name.lower(): None,
+        spec.ort_name.lower().removesuffix("executionprovider"): None,
+        kind: None,
+        **spec.aliases,
+    }.items()
+}
+
+
+def target_names() -> dict[str, Target]:
+    """Every provider and variant, by the name that callers give."""
+    targets = [target for kind in SPECS for target in (Target(kind), *Target(kind).leaves())]
+    return {str(target).replace(".", "-"): target for target in targets}
+
+
+def find_target(name: str) -> Target | None:
+    key = slug(name).replace(".", "-")
+    if key in _ALIASES:
+        return _ALIASES[key]
+    provider, _, variant = key.rpartition("-")
+    found = _ALIASES.get(provider)
+    return Target(found.kind, variant) if found and variant in found.spec.variants else None
+
+
+def target_named(name: object) -> Target:
+    target = find_target(name) if isinstance(name, str) else None
+    if target is None:
+        raise UsageError(unknown("provider", name, target_names()))
+    return target
+
+
+def targets_named(name: object) -> list[Target]:
+    """One target, or the members of a group."""
+    if not isinstance(name, str) or not slug(name).startswith("every"):
+        return [target_named(name)]
+    if slug(name) not in GROUPS:
+        raise UsageError(unknown("group", name, GROUPS))
+    return narrowed(map(Target, SPECS), GROUPS[slug(name)])
+
+
+def narrowed(targets: Iterable[Target], keeps: Callable[[Target], bool]) -> list[Target]:
+    """The parts of these targets that pass a test. A provider stays whole if all its variants pass."""
+    found = []
+    for target in targets:
+        kept = list(filter(keeps, target.leaves()))
+        found += [target] if kept == target.leaves() else kept
+    return found
+
+
+def kind_of(target_name: str) -> str:
+    return target_name.partition(".")[0]
+
+
+def label_of(name: str) -> str:
+    """What people call a target, or a provider that has no config."""
+    found = find_target(name)
+    return found.label if found else name.removesuffix("ExecutionProvider").replace("azure", "Azure")
+
+
+def targets_of(config: Provider) -> list[Target]:
+    """The variants that this config could be, given what it sets."""
+    given = hooks_for(config.kind).variant_options(config)
+    leaves = Target(config.kind).leaves()
+    return [leaf for leaf in leaves if all(given.get(name, value) == value for name, value in leaf.options.items())]
+
+
+def may_chain(first: str, second: str) -> bool:
+    if CPU.kind in (first, second):
+        return True
+    if SPECS[first].only_beside_cpu or SPECS[second].only_beside_cpu:
+        return False
+    return second not in SPECS[first].never_beside and first not in SPECS[second].never_beside

@@ -1,0 +1,34 @@
+"""Styled lines of text, laid out in labelled rows."""
+
+import textwrap
+from collections.abc import Iterable
+from typing import Literal
+
+from autoep._support.text import printable
+
+WIDTH = 100
+
+Style = Literal["plain", "strong", "verdict", "faint", "warning", "literal"]  # a literal is to be copied as it is
+Line = list[tuple[Style, str]]
+
+
+def line(*parts: tuple[Style, str]) -> Line:
+    return [(style, printable(text)) for style, text in parts if text]
+
+
+def plain_text(lines: Iterable[Line]) -> str:
+    return "\n".join("".join(text for _, text in parts) for parts in lines)
+
+
+def row(label: str, text: str, aside: str = "", *, column: int, style: Style = "strong") -> list[Line]:
+    """`text` wrapped to the right of `label`, with a faint `aside` after it."""
+    label = printable(label).ljust(column - 2) + "  "
+    room = max(WIDTH - len(label), 40)
+    pieces = textwrap.wrap(printable(text), room, break_long_words=False, break_on_hyphens=False) or [""]
+    if aside and len(pieces[-1]) + len(aside) + 2 > room:
+        pieces.append("")
+    lines = [
+        line((style, " " * len(label) if index else label), ("plain", piece)) for index, piece in enumerate(pieces)
+    ]
+    lines[-1] += line(("faint", f"  {aside}" if aside and pieces[-1] else aside))
+    return lines

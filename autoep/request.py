@@ -1,0 +1,45 @@
+"""Everything that the caller asked for."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from autoep import facts
+from autoep._support.text import quoted, unknown
+from autoep.errors import UsageError
+from autoep.facts.shapes import ShapesArgument
+from autoep.facts.view import CORRECTABLE
+from autoep.facts.workload import Accepts, Goal, PrecisionLevel
+from autoep.frozen import FrozenDict
+from autoep.providers.base import Provider
+
+
+@attrs.frozen(kw_only=True)
+class Request:
+    """The arguments of `select`, with the environment applied. It holds for any host, so names are not yet resolved."""
+
+    provider: tuple[str | Provider, ...] = ()  # empty when the rules choose
+    exclude: tuple[str, ...] = ()
+    goal: Goal = "latency"
+    precision: PrecisionLevel = "native"
+    shapes: ShapesArgument = FrozenDict()
+    workers: int = 1
+    hints: Mapping[str, Any] = FrozenDict()  # corrections to the model's
+    cache_dir: str | None = None
+    accepts: Accepts = "session"
+    from_environment: Mapping[str, str] = FrozenDict()  # variables that stood in for arguments
+
+
+def checked_hints(corrections: Mapping[str, Any] | None) -> FrozenDict[str, Any]:
+    """Corrections to a model's hints in their usual spelling, with those that they imply."""
+    if corrections is not None and not isinstance(corrections, Mapping):
+        raise UsageError(f"hints must be a mapping such as {{'task': 'tts'}}, got {quoted(corrections)}.")
+    if not corrections:
+        return FrozenDict()
+    for name in corrections:
+        if name not in CORRECTABLE:
+            raise UsageError(unknown("hint", name, CORRECTABLE))
+    values = attrs.asdict(facts.ModelHints(**corrections), recurse=False)
+    implied = [name for name in CORRECTABLE if values[name] is not None]
+    return FrozenDict({name: values[name] for name in [*corrections, *implied]})

@@ -1,0 +1,42 @@
+"""What a rule's conditions are tested on."""
+
+from typing import NamedTuple
+
+from autoep.facts.fit import FitQuery
+from autoep.facts.host import Device, Host
+from autoep.facts.shapes import Sizes, resolve_sizes
+from autoep.facts.view import CorrectedModel, ModelView
+from autoep.request import Request
+
+
+class Situation(NamedTuple):
+    model: ModelView  # at the caller's sizes, and under the caller's corrections
+    host: Host
+    request: Request
+    sizes: Sizes
+    requested: frozenset[str] = frozenset()  # the providers that the caller named
+    # These belong to one target, and are filled in for the rules that read them.
+    options: frozenset[str] = frozenset()
+    device: Device | None = None
+    device_count: int | None = None
+    fit_query: FitQuery | None = None
+
+    @property
+    def has_cache(self) -> bool:
+        return self.request.cache_dir is not None and self.model.is_cacheable
+
+
+def as_requested(model: ModelView, request: Request) -> ModelView:
+    """The model at the caller's sizes, and under the caller's corrections."""
+    sized = model.at(request.shapes) if request.shapes else model
+    return CorrectedModel(sized, request.hints) if request.hints else sized
+
+
+def situation_of(model: ModelView, host: Host, request: Request) -> Situation:
+    model = as_requested(model, request)
+    sizes = resolve_sizes(request.shapes, model.input_shapes, model.static_shapes, model.file_format)
+    if request.accepts == "names":  # profiles are options
+        sizes = resolve_sizes({}, model.input_shapes, model.static_shapes, model.file_format)
+    elif request.accepts == "options":  # fixed sizes are session options
+        sizes = sizes._replace(pins={}, static=model.static_shapes)
+    return Situation(model, host, request, sizes)

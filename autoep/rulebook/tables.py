@@ -1,0 +1,200 @@
+"""A rule from its TOML table. cattrs reads each key, and the checks that span several keys follow."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any, NewType, Required, TypedDict
+
+import attrs
+
+from autoep._support.structuring import Checklist, converter, structure, table
+from autoep._support.text import unknown
+from autoep.frozen import FrozenDict
+from autoep.providers.base import config_class
+from autoep.providers.options import option, set_fields, traits_of
+from autoep.providers.reading import read_options
+from autoep.providers.session import SessionConfig
+from autoep.providers.specs import SPECS
+from autoep.providers.targets import CPU, Target, narrowed, target_named, targets_named, targets_of
+from autoep.rulebook.conditions import Condition, read_conditions
+from autoep.rulebook.rule import Basis, DeviceTrait, Effect, Rule
+
+_DEFAULT_OFFER = 100  # above every shipped score, so that a user's bare offer wins
+_NEEDS_EFFECT = {
+    "score": ("offer", "adjust"),
+    "options": ("offer", "adjust"),
+    "session": ("offer", "adjust"),
+    "prefer_device": ("offer", "adjust"),
+    "then": ("offer",),
+    "despite": ("offer",),
+    "crashes": ("exclude",),
+}
+_CPU_IS_FIXED = "the CPU always scores 0 and cannot be excluded. To prefer it, exclude or lower the others."
+
+RuleId = NewType("RuleId", str)
+Targets = NewType("Targets", tuple[Target, ...])
+Tail = NewType("Tail", tuple[Target, ...])
+Conditions = NewType("Conditions", tuple[Condition, ...])
+Exceptions = NewType("Exceptions", tuple[Conditions, ...])
+SessionSettings = NewType("SessionSettings", FrozenDict[str, Any])
+
+RuleTable = TypedDict(
+    "RuleTable",
+    {
+        "id": Required[RuleId],
+        "enabled": bool,
+        "target": Required[Targets],
+        "except": Targets,
+        "effect": Required[Effect],
+        "reason": str,
+        "basis": Basis,
+        "refs": tuple[str, ...],
+        "when": Conditions,
+        "unless": Exceptions,
+        "fire_on_unknown": bool,
+        "score": int,
+        "then": Tail,
+        "options": Any,  # its type depends on the target
+        "session": SessionSettings,
+        "priority": int,
+        "prefer_device": tuple[DeviceTrait, ...],
+        "despite": tuple[str, ...],
+        "crashes": bool,
+    },
+    total=False,
+)
+
+
+@attrs.frozen(kw_only=True, eq=False, repr=False)
+class SessionTable(SessionConfig):
+    """A rule's `session` table: settings, and requests whose values depend on the caller."""
+
+    pin_axes: bool | None = option()
+    share_cores: bool | None = option()
+    reuse_graph: bool | None = option()
+
+
+def read_rule(data: Mapping[str, Any], source: str | None) -> Rule:
+    """The rule that a table describes. Raises `Mistakes` with everything that is wrong in it."""
+    checklist, fields, options = Checklist(), dict[str, Any](), FrozenDict[str, Any]()
+    with checklist.at():
+        fields = structure(data, RuleTable)
+    sound = fields or _sound_fields(data)
+    targets = _remaining_targets(sound, checklist)
+    _check_effect(data, sound.get("effect"), targets, checklist)
+    _check_option_names(sound, targets, checklist)
+    with checklist.at("then"):
+        _check_tail(sound.get("then", ()), targets)
+    with checklist.at("options"):
+        options = _read_options(data["options"], targets) if "options" in data else options
+    checklist.finish(data)
+
+    if fields["effect"] == "offer":
+        fields.setdefault("score", _DEFAULT_OFFER)
+    plain = {key: value for key, value in fields.items() if key not in ("enabled", "target", "except", "options")}
+    return Rule(**plain, targets=targets, options=options, source=source)
+
+
+def _sound_fields(data: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields that have no mistake of their own, so that one run can report those across fields too."""
+    sound = {}
+    for key, kind in (("target", Targets), ("effect", Effect), ("then", Tail), ("when", Conditions)):
+        with suppress(KeyError, ValueError):
+            sound[key] = structure(data[key], kind)
+    return sound
+
+
+def _remaining_targets(fields: Mapping[str, Any], checklist: Checklist) -> tuple[Target, ...]:
+    named, excepted = fields.get("target", ()), fields.get("except", ())
+    targets = tuple(narrowed(named, lambda leaf: not any(target.covers(leaf) for target in excepted)))
+    with checklist.at("except"):
+        if named and not targets:
+            raise ValueError("this leaves the rule no target. Remove it, or switch the rule off with enabled = false.")
+    return targets
+
+
+def _check_effect(
+    data: Mapping[str, Any], effect: Effect | None, targets: tuple[Target, ...], found: Checklist
+) -> None:
+    for key in data:
+        with found.at(key):
+            if effect and key in _NEEDS_EFFECT and effect not in _NEEDS_EFFECT[key]:
+                effects = " or ".join(_NEEDS_EFFECT[key])
+                raise ValueError(f"only an {effects} rule has this key. Remove it, or change the effect.")
+            if CPU in targets and (key == "score" or (key == "effect" and effect in ("offer", "exclude"))):
+                raise ValueError(_CPU_IS_FIXED)
+
+
+def _check_tail(tail: tuple[Target, ...], targets: tuple[Target, ...]) -> None:
+    for head in targets:
+        if len({member.kind for member in (head, *tail)}) <= len(tail):
+            raise ValueError("a chain names each provider once. Remove the repeat.")
+
+
+def _check_option_names(fields: Mapping[str, Any], targets: tuple[Target, ...], checklist: Checklist) -> None:
+    tables = {("when",): fields.get("when", ())}
+    unless = {("unless", str(index)): tests for index, tests in enumerate(fields.get("unless", ()))}
+    for path, conditions in (*tables.items(), *unless.items()):
+        for condition in conditions:
+            if condition.fact == "config.options" and condition.test == "has":
+                with checklist.at(*path, condition.fact):
+                    for name in condition.operand:
+                        _check_option_name(name, targets)
+
+
+def _check_option_name(name: str, targets: tuple[Target, ...]) -> None:
+    """Look among the rule's own providers first, since each config costs an import."""
+    known: dict[str, object] = {}
+    for kind in (*(target.kind for target in targets), *SPECS):
+        known |= attrs.fields_dict(config_class(kind))  # type: ignore[arg-type]
+        if name in known:
+            return
+    raise ValueError(unknown("option", name, known))
+
+
+def _read_options(data: object, targets: tuple[Target, ...]) -> FrozenDict[str, Any]:
+    options: dict[str, Any] = {}
+    table(data)
+    for target in targets:
+        config = read_options(target.kind, data)
+        possible = targets_of(config)
+        if not set(target.leaves()) <= set(possible):
+            names = " and ".join(possible[0].options)
+            raise ValueError(f'{names} follows from the target. Remove it, and offer target = "{possible[0]}".')
+        options |= _settable(config)
+    return FrozenDict(options)
+
+
+def _settable(config: object) -> FrozenDict[str, Any]:
+    values = set_fields(config)
+    for name, value in values.items():
+        if value and (why := traits_of(type(config), name).get("caller_only")):
+            raise ValueError(f"a rule cannot set {name}: {why}. Give it in the call to select.")
+    return FrozenDict(values)
+
+
+def _read_id(data: object, _: object) -> str:
+    name: str = structure(data, str)
+    if not name.strip() or name.startswith("autoep."):
+        raise ValueError('expected a name such as "mine.no-cuda"; those that start with "autoep." are reserved.')
+    return name
+
+
+def _read_targets(data: object, _: object) -> tuple[Target, ...]:
+    names = data if isinstance(data, list) and data else [data]
+    return tuple(dict.fromkeys(target for name in names for target in targets_named(name)))
+
+
+def _read_tail(data: object, _: object) -> tuple[Target, ...]:
+    return tuple(target for target in map(target_named, structure(data, tuple[str, ...])) if target != CPU)
+
+
+def _read_exceptions(data: object, _: object) -> tuple[Conditions, ...]:
+    return tuple(filter(None, structure(data if isinstance(data, list) else [data], tuple[Conditions, ...])))
+
+
+converter.register_structure_hook(RuleId, _read_id)
+converter.register_structure_hook(Targets, _read_targets)
+converter.register_structure_hook(Tail, _read_tail)
+converter.register_structure_hook(Conditions, lambda data, _: read_conditions(data))
+converter.register_structure_hook(Exceptions, _read_exceptions)
+converter.register_structure_hook(SessionSettings, lambda data, _: _settable(structure(data, SessionTable)))

@@ -1,0 +1,111 @@
+"""What a decision found."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import attrs
+
+from autoep.facts.chain import Step
+from autoep.facts.fit import FitQuery
+from autoep.frozen import FrozenDict
+from autoep.providers.session import SessionConfig, recording_placement
+from autoep.providers.targets import kind_of
+from autoep.rulebook.rule import Effect
+
+# The ids of reasons that come from the mechanism and not from a rule.
+BUILT_IN = "autoep."
+CPU_BASELINE = "autoep.cpu"
+REQUESTED = "autoep.requested"
+TAIL = "autoep.tail"
+EXCLUDED = "autoep.excluded"
+UNAVAILABLE = "autoep.unavailable"
+NOT_ALLOWED = "autoep.not-allowed"
+NOT_OFFERED = "autoep.not-offered"
+FAILED = "autoep.failed"
+RULE_DROPPED = "autoep.rule-dropped"
+TUNED = "tuned."  # starts the id of each rule that `tune` writes
+
+WANTS_CACHE = "\0cache"  # stands where a cache's folder will; no path can equal it
+
+
+class Reason(NamedTuple):
+    rule: str
+    target: str
+    effect: Effect
+    reason: str
+    score: int = 0
+    basis: str | None = None
+    refs: tuple[str, ...] = ()
+    crashes: bool = False
+
+
+class Candidate(NamedTuple):
+    """A chain, and the session options that it needs. As decided, it says where it wants a cache, and has no path."""
+
+    providers: tuple[Step, ...]
+    session_options: SessionConfig
+    targets: tuple[str, ...]
+    score: int
+    rules: tuple[str, ...]  # the ids of those that shaped it
+    lowerings: tuple[str, ...]
+    notes: tuple[str, ...]
+    needs_session_options: bool
+    device: str | None = None  # the head's, where it had several to choose from
+    caches: tuple[str, ...] = ()  # the folders that its options name
+    saved_graph: str | None = None  # the folder where `session` keeps the optimised graph
+
+    @property
+    def head(self) -> str:
+        return self.targets[0]
+
+    @property
+    def wants_cache(self) -> bool:
+        return self.saved_graph == WANTS_CACHE or any(WANTS_CACHE in step.options.values() for step in self.providers)
+
+    @property
+    def settings_for_ort(self) -> SessionConfig:
+        return recording_placement(self.session_options) if len(self.providers) > 1 else self.session_options
+
+    def with_notes(self, *notes: str) -> "Candidate":
+        return self._replace(notes=(*self.notes, *notes))
+
+
+@attrs.frozen
+class Decision:
+    candidates: tuple[Candidate, ...]  # best first
+    reasons: tuple[Reason, ...]
+    undecided: Mapping[str, tuple[str, ...]]  # rule id to the unknown facts that hold it back
+    fit_queries: Mapping[str, FitQuery] = FrozenDict()  # for each target that is in the running
+
+    @property
+    def chosen(self) -> Candidate:
+        return self.candidates[0]
+
+    @property
+    def deciding_reason(self) -> Reason | None:
+        """Why the first candidate is first."""
+        if failures := self.reasons_with_id(FAILED):
+            return failures[0]
+        offers = [reason for reason in self.reasons_about(self.chosen.head) if reason.effect == "offer"]
+        offer = min(offers, key=lambda reason: (reason.rule != REQUESTED, -reason.score), default=None)
+        if offer is None or offer.rule != CPU_BASELINE or any(candidate.score > 0 for candidate in self.candidates):
+            return offer
+        return self._reason_for_the_cpu() or offer
+
+    def reasons_about(self, target: str) -> list[Reason]:
+        return [reason for reason in self.reasons if reason.target in (target, kind_of(target))]
+
+    def reasons_with_id(self, rule: str) -> list[Reason]:
+        return [reason for reason in self.reasons if reason.rule == rule]
+
+    def with_notes(self, *notes: str) -> "Decision":
+        return attrs.evolve(self, candidates=tuple(candidate.with_notes(*notes) for candidate in self.candidates))
+
+    def _reason_for_the_cpu(self) -> Reason | None:
+        """What sank the best of the others, or else what kept them out."""
+        if len(self.candidates) > 1:
+            penalties = [reason for reason in self.reasons_about(self.candidates[1].head) if reason.score < 0]
+            if penalties:
+                return min(penalties, key=lambda reason: reason.score)
+        exclusions = [reason for reason in self.reasons if reason.effect == "exclude" and reason.rule != NOT_OFFERED]
+        return min(exclusions, key=lambda reason: reason.rule == UNAVAILABLE, default=None)

@@ -1,0 +1,59 @@
+"""What is told of a decision beyond the ranking. It costs a full analysis, so it is worked out only to be shown."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+
+import attrs
+
+from autoep._version import __version__
+from autoep.facts.fit import Fit
+from autoep.facts.host import Host
+from autoep.facts.view import DescribedModel, ModelView
+from autoep.frozen import FrozenDict
+from autoep.request import Request
+from autoep.rulebook.rule import Rule
+from autoep.rulebook.situation import as_requested
+from autoep.selection.decide import relevant_rules
+from autoep.selection.decision import Decision
+from autoep.selection.problem import Problem
+from autoep.selection.tips import Tip, find_tips
+
+
+@attrs.frozen(eq=False, repr=False)
+class Details:
+    """Plain data, with no graph behind it. A saved plan has this in place of its problem."""
+
+    model: ModelView
+    host: Host
+    request: Request
+    versions: Mapping[str, str | None]  # of autoep, ONNX Runtime and the rules
+    placement: Mapping[str, Fit] = FrozenDict()  # by target
+    tips: tuple[Tip, ...] = ()
+    whole_request: bool = True  # false for a plan of autoep 0.1, whose request is partly inferred
+
+
+def describe(problem: Problem, decision: Decision) -> Details:
+    model = as_requested(problem.model, problem.request)
+    return Details(
+        model=DescribedModel(model.to_hints(), model.name),
+        host=problem.host,
+        request=problem.request,
+        versions=versions_of(problem),
+        placement={target: fit for target, query in decision.fit_queries.items() if (fit := model.fit(query))},
+        tips=find_tips(problem),
+    )
+
+
+def versions_of(problem: Problem) -> dict[str, str | None]:
+    digest = rules_digest(relevant_rules(problem))
+    return {"autoep": __version__, "onnxruntime": problem.host.ort_version, "rules": digest}
+
+
+def rules_digest(rules: Iterable[Rule]) -> str:
+    """A digest of what the rules do, and not of their wording or the path of their file."""
+    effects = []
+    for rule in rules:
+        data = {key: value for key, value in rule.to_dict().items() if key not in ("reason", "basis", "refs")}
+        effects.append(data | {"source": "user" if rule.source else None})
+    return hashlib.sha256(json.dumps(effects, sort_keys=True).encode()).hexdigest()[:12]
