@@ -13,7 +13,6 @@ from autoep.arguments import Arguments, ProviderChoice, read_arguments
 from autoep.errors import ModelChangedError
 from autoep.facts.host import Host
 from autoep.facts.shapes import ShapesArgument, plain_shapes
-from autoep.facts.view import DescribedModel, ModelView
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.graph.source import ModelArgument, ModelSource, open_model
 from autoep.plan.plan import Plan, make_plan
@@ -24,6 +23,7 @@ from autoep.selection.problem import Problem
 
 if TYPE_CHECKING:
     from autoep.facts.model import ModelHints
+    from autoep.facts.view import ModelView
 
 T = TypeVar("T")
 
@@ -123,9 +123,9 @@ def again_if_changed(attempt: Callable[[], T], *, last_try: Callable[[], T]) -> 
     return last_try()
 
 
-def _read(model: Any) -> tuple[ModelView, ModelSource | None]:
+def _read(model: Any) -> tuple["ModelView", ModelSource | None]:
     if not isinstance(model, str | os.PathLike) and isinstance(model, facts.ModelHints):
-        return DescribedModel(model), None
+        return facts.DescribedModel(model), None
     source = open_model(model)
     return analyse(source), source
 

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeGuard
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from autoep._support.files import StrPath
 from autoep._support.structuring import structure
 from autoep._support.text import printable, quoted, slug, unknown
+from autoep.analysis.model import ModelAnalysis
 from autoep.errors import UnknownOptionError, UsageError
 from autoep.facts.host import Host
 from autoep.facts.shapes import plain_shapes
-from autoep.facts.view import DescribedModel, ModelView
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.frozen import FrozenDict
 from autoep.host.lookup import find_host
@@ -23,6 +23,9 @@ from autoep.rulebook.operator_lists import operator_lists_for
 from autoep.selection.asked import APPLE_NAMES, resolve_names
 from autoep.selection.availability import usable_targets
 from autoep.selection.problem import Problem
+
+if TYPE_CHECKING:
+    from autoep.facts.view import ModelView
 
 ProviderChoice = str | Provider | Mapping[str, Any] | tuple[str, Mapping[str, Any]]
 
@@ -50,8 +53,8 @@ class Arguments(NamedTuple):
     rules: Rules
     kinds: frozenset[str]  # the providers that the rules were loaded for
 
-    def problem(self, model: ModelView) -> Problem:
-        kinds = () if isinstance(model, DescribedModel) else self.kinds  # a fit needs a graph
+    def problem(self, model: "ModelView") -> Problem:
+        kinds = self.kinds if isinstance(model, ModelAnalysis) else ()  # a fit needs a graph
         return Problem(model, self.host, self.request, self.rules, operator_lists_for(kinds))
 
 

@@ -1,7 +1,7 @@
 """Everything that the caller asked for."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -9,14 +9,13 @@ from autoep import facts
 from autoep._support.text import quoted, unknown
 from autoep.errors import UsageError
 from autoep.facts.shapes import ShapesArgument
-from autoep.facts.view import CORRECTABLE
+from autoep.facts.traits import CORRECTABLE
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.frozen import FrozenDict
 from autoep.providers.base import Provider
 
 
-@attrs.frozen(kw_only=True)
-class Request:
+class Request(NamedTuple):
     """The arguments of `select`, with the environment applied. It holds for any host, so names are not yet resolved."""
 
     provider: tuple[str | Provider, ...] = ()  # empty when the rules choose

@@ -45,7 +45,7 @@ def test_the_examples_run_and_print_what_the_docs_show(save):
 @pytest.mark.parametrize(
     ("page", "names"),
     [
-        ("rules.md", [*FACTS, *RuleTable.__annotations__, *GROUPS]),
+        ("rules.md", [*FACTS, *attrs.fields_dict(RuleTable), *GROUPS]),
         ("hints.md", [*attrs.fields_dict(autoep.ModelHints), *MODALITY_OF]),
         ("providers.md", [*target_names(), *(f.name for c in CONFIGS for f in attrs.fields(c))]),
         ("hosts.md", described_names()),

@@ -6,7 +6,7 @@ reported with its path.
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from types import GenericAlias, NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin, is_typeddict
@@ -178,10 +178,15 @@ def _mapping(data: object, kind: Any) -> object:
 def _record(data: object, kind: Any) -> object:
     if not is_typeddict(kind) and isinstance(data, kind):
         return data
-    return _record_reader(kind)(dict(table(data)), kind)
+    fields = dict(table(data))
+    if attrs.has(kind) and fields.keys() <= attrs.fields_dict(kind).keys():
+        with suppress(BaseValidationError, ValueError, TypeError):
+            return converter.structure_attrs_fromdict(fields, kind)
+    return _record_reader(kind)(fields, kind)
 
 
-# cattrs compiles a reader for each type. That is put off until there is data for it, to keep the first `select` fast.
+# To gather every mistake, cattrs compiles a reader for the type. That takes milliseconds of the first `select`, so it
+# is put off until there is data for it, and an attrs class with sound data does without.
 
 
 @cache

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Mapping
-from functools import wraps
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import attrs
 
-from autoep import facts
+from autoep import facts, graph
 from autoep.analysis import hints, placement
 from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.shapes import InputShapes, ShapesArgument, is_static, pinnable_names, resolve_sizes
@@ -17,14 +16,14 @@ from autoep.facts.tasks import Modality
 from autoep.facts.traits import Architecture, Precision
 from autoep.frozen import FrozenDict
 from autoep.graph import operators as ops
-from autoep.graph.flow import Flow
 from autoep.graph.types import Model
 
 if TYPE_CHECKING:
     from autoep.analysis.hints.inputs import Input
     from autoep.analysis.hints.outputs import Output
     from autoep.analysis.hints.task.clues import TaskVerdict
-    from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo, Work
+    from autoep.facts.model import ModelHints
+    from autoep.facts.parts import FreeAxis, Quantization, TensorInfo, Work
     from autoep.graph.tracing.trace import Trace
 
 T = TypeVar("T")
@@ -37,7 +36,6 @@ _STANDARD_DOMAINS = (ops.ML, "ai.onnx.training:", "ai.onnx.preview")
 def _remembered(compute: Callable[[ModelAnalysis], T]) -> Callable[[ModelAnalysis], T]:
     """Work a property out once for the graph. `cached_property` has a lock, which a forked child can inherit held."""
 
-    @wraps(compute)
     def remembered(self: ModelAnalysis) -> T:
         return self._recall(compute, lambda: compute(self))
 
@@ -88,8 +86,7 @@ class ModelAnalysis:
     @property
     @_remembered
     def input_shapes(self) -> InputShapes:
-        graph = self.model.graph
-        return FrozenDict({name: graph.type_of(name).shape for name in graph.inputs})
+        return FrozenDict({name: self.model.graph.type_of(name).shape for name in self.model.graph.inputs})
 
     @property
     @_remembered
@@ -111,7 +108,7 @@ class ModelAnalysis:
     @property
     @_remembered
     def operators(self) -> Mapping[str, int]:
-        counts = Counter(node.op for graph in self.model.graph.nested() for node in graph.nodes)
+        counts = Counter(node.op for scope in self.model.graph.nested() for node in scope.nodes)
         return FrozenDict(sorted(counts.items(), key=lambda item: (-item[1], item[0])))
 
     @property
@@ -225,8 +222,8 @@ class ModelAnalysis:
 
     @property
     @_remembered
-    def _flow(self) -> Flow:
-        return Flow(self.model.graph)
+    def _flow(self) -> graph.Flow:
+        return graph.Flow(self.model.graph)
 
     @property
     @_remembered

@@ -6,8 +6,6 @@ import os
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 
-import attrs
-
 from autoep.cache.digests import digest_weights
 from autoep.cache.folders import GRAPH, claim, make_folder
 from autoep.cache.keys import KeyParts, cache_key
@@ -38,7 +36,7 @@ def attach_caches(decision: Decision, problem: Problem, source: ModelSource | No
     for folder in candidates[0].caches:  # MIGraphX does not make its own
         with suppress(OSError):
             os.makedirs(folder, exist_ok=True)
-    return attrs.evolve(decision, candidates=tuple(candidates))
+    return decision._replace(candidates=tuple(candidates))
 
 
 def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:

@@ -58,7 +58,7 @@ def choose_among(variants: Sequence[ModelFile], arguments: Arguments, *, allow_q
     """Choose one of a model's files. A name in `shapes` that none of them has is ignored."""
 
     def problem_for(file: ModelFile) -> Problem:
-        request = attrs.evolve(arguments.request, shapes=shapes_for(file, variants, arguments.request.shapes))
+        request = arguments.request._replace(shapes=shapes_for(file, variants, arguments.request.shapes))
         return attrs.evolve(arguments.problem(file.analysis), request=request)
 
     if len(variants) == 1:

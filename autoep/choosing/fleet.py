@@ -6,8 +6,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from attrs import evolve
-
 from autoep.arguments import Arguments
 from autoep.choosing.choice import Choice, choose_among
 from autoep.choosing.finding import ModelFile, read_model, read_models
@@ -74,7 +72,7 @@ def _check_provider(hosts: Sequence[Host], request: Request) -> None:
     for host in hosts:
         try:
             with suppress(InputError):
-                resolve_names(evolve(request, exclude=()), host)
+                resolve_names(request._replace(exclude=()), host)
         except UsageError as error:
             mistakes.append(error)
     if len(mistakes) == len(hosts):
@@ -85,7 +83,7 @@ def _cell(variants: Sequence[ModelFile], arguments: Arguments, allow_quantized: 
     try:
         return choose_among(variants, arguments, allow_quantized=allow_quantized)
     except (InputError, UsageError) as error:
-        on_cpu = arguments._replace(request=evolve(arguments.request, provider=(str(CPU),)))
+        on_cpu = arguments._replace(request=arguments.request._replace(provider=(str(CPU),)))
         choose_among(variants, on_cpu, allow_quantized=allow_quantized)  # raises if the provider is not the cause
         return str(error)
 

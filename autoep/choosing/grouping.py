@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from autoep.choosing.finding import ModelFile
 from autoep.choosing.forms import is_quantized
 from autoep.choosing.policy import policy
-from autoep.facts.model import ModelHints, TensorInfo
+from autoep.facts.model import ModelHints
+from autoep.facts.parts import TensorInfo
 
 
 def group_variants(files: Iterable[ModelFile]) -> list[list[ModelFile]]:

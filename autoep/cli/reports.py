@@ -5,7 +5,8 @@ from functools import partial
 
 from autoep._support.text import listing, magnitude, megabytes, with_fix
 from autoep.facts.host import Host
-from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo
+from autoep.facts.model import ModelHints
+from autoep.facts.parts import FreeAxis, Quantization, TensorInfo
 from autoep.facts.shapes import shape_text
 from autoep.report.layout import Line, line, plain_text, row
 from autoep.report.summary import host_rows

@@ -6,7 +6,8 @@ from autoep._support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from autoep.facts.model import ModelHints
-else:  # a path on a CPU host is decided without building this class
-    __getattr__ = lazy_exports(__name__, {"ModelHints": "model"})
+    from autoep.facts.view import CorrectedModel, DescribedModel
+else:  # a plain path on a CPU host is decided without building these classes
+    __getattr__ = lazy_exports(__name__, {"ModelHints": "model", "CorrectedModel": "view", "DescribedModel": "view"})
 
-__all__ = ["ModelHints"]
+__all__ = ["CorrectedModel", "DescribedModel", "ModelHints"]

@@ -3,13 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-import attrs
-
 Limit = Mapping[str, Any]
 
 
-@attrs.frozen(eq=False, repr=False)
-class OperatorList:
+class OperatorList(NamedTuple):
     """One file of rules/operators. docs/placement.md explains the fields."""
 
     source: str
@@ -20,6 +17,9 @@ class OperatorList:
     qdq_groups: bool
     lenient: bool
     never_alone: frozenset[str]
+
+    def __hash__(self) -> int:
+        return hash(self.source)  # its limits are plain dicts
 
 
 class FitQuery(NamedTuple):

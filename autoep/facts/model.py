@@ -8,49 +8,11 @@ import attrs
 from autoep._support.structuring import pickled_by_keywords, structure, table, unstructure
 from autoep.errors import UsageError
 from autoep.facts.metadata import read_metadata
+from autoep.facts.parts import FreeAxis, Quantization, TensorInfo, Work
 from autoep.facts.shapes import InputShapes, is_static, normal_shape
 from autoep.facts.tasks import MODALITY_OF, Modality, task_name
-from autoep.facts.traits import Architecture, AxisRole, Precision
+from autoep.facts.traits import Architecture, Precision
 from autoep.frozen import FrozenDict
-
-
-@attrs.frozen
-class TensorInfo:
-    """An input or output. An axis is a size, a name, or None when it is free and unnamed."""
-
-    name: str
-    type: str
-    shape: tuple[int | str | None, ...] | None
-
-
-@attrs.frozen
-class FreeAxis:
-    """One axis of one input whose size the graph leaves open."""
-
-    input: str
-    index: int
-    name: str | None
-    role: AxisRole | None
-    pinnable: bool
-
-
-@attrs.frozen
-class Quantization:
-    weight_types: tuple[str, ...]
-    activation_types: tuple[str, ...]
-    symmetric_weights: bool | None
-    symmetric_activations: bool | None
-    per_channel: bool | None
-    block_size: int | None
-
-
-@attrs.frozen
-class Work:
-    """How the multiply-adds of one call divide, and the input shapes that they were counted at."""
-
-    shapes: Mapping[str, tuple[int, ...]]
-    by_operator: Mapping[str, int]
-    heaviest_nodes: Mapping[str, int]
 
 
 def _input_shapes(shapes: Mapping[str, Sequence[int | str | None] | None] | None) -> InputShapes | None:

@@ -10,13 +10,11 @@ import attrs
 from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.shapes import InputShapes, ShapesArgument
 from autoep.facts.tasks import Modality
-from autoep.facts.traits import Architecture, Precision
+from autoep.facts.traits import CORRECTED, Architecture, Precision
 
 if TYPE_CHECKING:
-    from autoep.facts.model import FreeAxis, ModelHints, Quantization, TensorInfo, Work
-
-CORRECTABLE = ("task", "modality", "architecture", "static_shapes", "autoregressive", "size_mb", "macs", "precision")
-CORRECTED = "given by the caller"  # the evidence for such a hint
+    from autoep.facts.model import ModelHints
+    from autoep.facts.parts import FreeAxis, Quantization, TensorInfo, Work
 
 
 class ModelView(Protocol):

@@ -1,1 +1,12 @@
 """A model graph without its weights, and what can be worked out from it. Nothing here does I/O."""
+
+from typing import TYPE_CHECKING
+
+from autoep._support.lazy import lazy_exports
+
+if TYPE_CHECKING:
+    from autoep.graph.flow import Flow
+else:  # only some hints need it
+    __getattr__ = lazy_exports(__name__, {"Flow": "flow"})
+
+__all__ = ["Flow"]

@@ -9,15 +9,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from autoep._support.files import opened
-from autoep._support.forking import no_fork
 from autoep._support.stamps import Stamp, stamp_of
 from autoep._support.text import printable
 from autoep.errors import InputError, ModelChangedError, UsageError
-from autoep.graph.reading.diagnosis import diagnose
+from autoep.graph import reading
 from autoep.graph.reading.external import find_context_files, find_external_files
 from autoep.graph.reading.limits import CutOff, Damaged, OverLimit
 from autoep.graph.reading.onnx_file import NotAModel, read_onnx
-from autoep.graph.reading.proto import content_pieces, without_weights
 from autoep.graph.reading.wire import Read, Span
 from autoep.graph.types import Model
 
@@ -82,8 +80,8 @@ def _from_proto(proto: Any) -> ModelSource:
         lacking = "opset_import" if proto.HasField("graph") else "graph"
         raise InputError(f"the ModelProto has no {lacking}. Build it with onnx.helper.make_model, or onnx.load a file.")
     with _diagnosed("the ModelProto", b"\x08"):
-        data, size = without_weights(proto)
-        return _from_memory(memoryview(data), size, partial(content_pieces, proto))
+        data, size = reading.without_weights(proto)
+        return _from_memory(memoryview(data), size, partial(reading.content_pieces, proto))
 
 
 def _from_memory(view: memoryview, whole_size: int, content: Content) -> ModelSource:
@@ -95,10 +93,7 @@ def _from_memory(view: memoryview, whole_size: int, content: Content) -> ModelSo
 
 def _read(read: Read, size: int, path: Path | None) -> ModelSource:
     if size >= 8 and read(4, 4) == _ORT_MAGIC:
-        with no_fork:
-            from autoep.graph.reading.ort_file import read_ort
-
-        return ModelSource(read_ort(read, size))
+        return ModelSource(reading.read_ort(read, size))
     model, tensors = read_onnx(Span(read, 0, size))
     external = find_external_files(tensors, path)
     contexts = find_context_files(model.graph, path)
@@ -115,4 +110,4 @@ def _diagnosed(subject: str, head: bytes) -> Iterator[None]:
     try:
         yield
     except (Damaged, NotAModel, OverLimit) as error:
-        raise InputError(f"{subject} {diagnose(head, error)}") from None
+        raise InputError(f"{subject} {reading.diagnose(head, error)}") from None

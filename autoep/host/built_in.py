@@ -9,14 +9,11 @@ from autoep.host.failures import attempt
 from autoep.host.runtime import Runtime
 from autoep.providers.base import hooks_for
 from autoep.providers.spec import Libraries, Obstacle, ProviderSpec
-from autoep.providers.specs import SPEC_BY_ORT_NAME
 
 
-def status(name: str, runtime: Runtime, devices: tuple[Device, ...] | None) -> ProviderStatus:
-    """What cannot be found out counts in the provider's favour, as do unknown `devices`."""
-    spec = SPEC_BY_ORT_NAME.get(name)
-    if spec is None:
-        return ProviderStatus(name)
+def built_in_status(spec: ProviderSpec, runtime: Runtime, devices: tuple[Device, ...] | None) -> ProviderStatus:
+    """The provider's status. What cannot be found out counts in its favour, as do unknown `devices`."""
+    name = spec.ort_name
     if obstacle := attempt(_unmet_need, spec, devices):
         return ProviderStatus(name, obstacle.problem, obstacle.fix)
     return attempt(hooks_for(spec.kind).built_in_status, name, runtime.build) or ProviderStatus(name)

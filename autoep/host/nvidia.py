@@ -119,3 +119,9 @@ def _describe(nvml: Any, handle: object) -> Gpu:
     name = attempt(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
     device = Device("gpu", "nvidia", name, gigabytes(memory), f"{major}.{minor}" if major else None, shares_memory)
     return Gpu(device, attempt(nvml.nvmlDeviceGetUUID, handle) or "")
+
+
+def nvidia_devices(found: tuple[Device, ...], *, system_order: bool) -> tuple[Device, ...]:
+    """The system's devices, with what NVIDIA's driver says of its own if there is one."""
+    gpus = attempt(visible_gpus)
+    return found if gpus is None else with_driver_facts(found, gpus, system_order=system_order)

@@ -1,11 +1,13 @@
 """Installed Python packages, found without importing them or the slow `importlib.metadata`."""
 
 import os
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
 from autoep.host.failures import attempt
+from autoep.providers.specs import SPEC_BY_ORT_NAME
 
 
 class Distribution(NamedTuple):
@@ -28,3 +30,10 @@ def distributions(site: Path, *prefixes: str) -> list[Distribution]:
             name, _, version = entry.removesuffix(".dist-info").rpartition("-")
             found.append(Distribution(name.replace("_", "-"), version, site / entry))
     return sorted(found)
+
+
+@cache
+def installed_plugins() -> dict[str, str]:
+    """The folder of each installed plugin, by ORT's name for its provider."""
+    folders = {name: package_folder(spec.plugin.module) for name, spec in SPEC_BY_ORT_NAME.items() if spec.plugin}
+    return {name: folder for name, folder in folders.items() if folder}

@@ -1,5 +1,6 @@
 """Providers that come as packages beside ONNX Runtime: finding them, and registering each once."""
 
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,7 +15,7 @@ from autoep.facts.versions import is_older
 from autoep.host import nvidia
 from autoep.host.built_in import driver_obstacle
 from autoep.host.failures import attempt, shareable
-from autoep.host.packages import distributions, package_folder
+from autoep.host.packages import distributions, installed_plugins
 from autoep.host.runtime import Runtime, installed_runtime
 from autoep.providers.base import hooks_for
 from autoep.providers.spec import Obstacle, Plugin
@@ -55,11 +56,10 @@ def emulators(statuses: tuple[ProviderStatus, ...]) -> tuple[Device, ...]:
     return tuple(Device("emulator", "software", plugin.emulator) for plugin in plugins if plugin and plugin.emulator)
 
 
-@cache
-def _installed() -> tuple[_Installed, ...]:
-    plugins = {name: spec.plugin for name, spec in SPEC_BY_ORT_NAME.items() if spec.plugin}
-    folders = {name: package_folder(plugin.module) for name, plugin in plugins.items()}
-    return tuple(_Installed(name, plugins[name], folder) for name, folder in folders.items() if folder)
+def _installed() -> Iterator[_Installed]:
+    for name, folder in installed_plugins().items():
+        if plugin := SPEC_BY_ORT_NAME[name].plugin:
+            yield _Installed(name, plugin, folder)
 
 
 def _status(installed: _Installed) -> ProviderStatus | None:

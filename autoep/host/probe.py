@@ -5,13 +5,13 @@ import sys
 from functools import cache
 from typing import Literal
 
-from autoep.facts.host import Device, Host
-from autoep.host import built_in, nvidia
+from autoep import host
+from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.host.failures import attempt
 from autoep.host.machine import Machine, number, this_system
-from autoep.host.plugins import emulators, plugin_statuses
+from autoep.host.packages import installed_plugins
 from autoep.host.runtime import Runtime, installed_runtime
-from autoep.providers.specs import SPEC_BY_ORT_NAME
+from autoep.providers.specs import CPU_NAME, SPEC_BY_ORT_NAME
 
 if sys.platform == "win32":
     from autoep.host import windows as system
@@ -22,7 +22,9 @@ else:
 
 
 def this_host() -> Host:
-    machine, runtime, plugins = _machine(), installed_runtime(), plugin_statuses()
+    machine, runtime = _machine(), installed_runtime()
+    plugins = host.plugin_statuses() if installed_plugins() else ()
+    emulators = host.emulators(plugins) if plugins else ()
     cores, core_limit = usable_cores(machine, attempt(system.allowed_cores))
     return Host(
         origin="probed",
@@ -43,8 +45,8 @@ def this_host() -> Host:
         ort_threads=number(os.environ.get("ORT_INTRA_OP_NUM_THREADS", "").strip()),
         ort_problem=runtime.problem,
         ort_fix=runtime.fix,
-        devices=(*_devices(machine.devices or (), runtime), *emulators(plugins)),
-        providers=(*(built_in.status(name, runtime, machine.devices) for name in runtime.providers), *plugins),
+        devices=(*_devices(machine.devices or (), runtime), *emulators),
+        providers=(*(_status(name, runtime, machine) for name in runtime.providers), *plugins),
     )
 
 
@@ -55,16 +57,19 @@ def usable_cores(machine: Machine, allowed: int | None) -> tuple[int | None, Lit
     return cores, "affinity" if cores and machine.cores and cores < machine.cores else None
 
 
+def _status(name: str, runtime: Runtime, machine: Machine) -> ProviderStatus:
+    if name == CPU_NAME or name not in SPEC_BY_ORT_NAME:
+        return ProviderStatus(name)
+    return host.built_in_status(SPEC_BY_ORT_NAME[name], runtime, machine.devices)
+
+
 def _devices(found: tuple[Device, ...], runtime: Runtime) -> tuple[Device, ...]:
     specs = [SPEC_BY_ORT_NAME[name] for name in runtime.providers if name in SPEC_BY_ORT_NAME]
     vendors = {*(spec.vendor for spec in specs), *(device.vendor for device in found)}
     # WSL and some sandboxes hide the GPU from /sys, but have one of these.
     if "nvidia" not in vendors and not any(map(os.path.exists, ("/dev/nvidiactl", "/dev/dxg"))):
         return found
-    gpus = attempt(nvidia.visible_gpus)
-    if gpus is None:
-        return found
-    return nvidia.with_driver_facts(found, gpus, system_order=any(spec.numbers_gpus_as_system for spec in specs))
+    return host.nvidia_devices(found, system_order=any(spec.numbers_gpus_as_system for spec in specs))
 
 
 @cache

@@ -2,14 +2,12 @@
 
 from typing import TYPE_CHECKING, NamedTuple
 
-import attrs
-
 from autoep._support.forking import no_fork
-from autoep.facts.trials import Trial
 from autoep.selection.decision import Candidate, Decision
 from autoep.selection.problem import Problem
 
 if TYPE_CHECKING:
+    from autoep.facts.trials import Trial
     from autoep.selection.details import Details
 
 
@@ -17,7 +15,7 @@ class PlanState(NamedTuple):
     decision: Decision  # shared by a plan and its alternatives
     basis: "Problem | Details"  # the problem while the plan is live, and else what was told of it
     rank: int = 0  # which of the decision's candidates the plan is
-    trials: tuple[Trial, ...] = ()
+    trials: tuple["Trial", ...] = ()
     edited: Candidate | None = None  # that candidate, if the caller has changed the list
 
     @property
@@ -27,7 +25,7 @@ class PlanState(NamedTuple):
     def as_ranked(self) -> Decision:
         """The decision with this plan's candidate first."""
         others = [candidate for rank, candidate in enumerate(self.decision.candidates) if rank != self.rank]
-        return attrs.evolve(self.decision, candidates=(self.chosen, *others))
+        return self.decision._replace(candidates=(self.chosen, *others))
 
     def details(self) -> "Details":
         with no_fork:

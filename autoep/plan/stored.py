@@ -11,8 +11,9 @@ from autoep.facts.fit import Fit
 from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
+from autoep.facts.traits import CORRECTABLE, CORRECTED
 from autoep.facts.trials import Trial
-from autoep.facts.view import CORRECTABLE, CORRECTED, DescribedModel
+from autoep.facts.view import DescribedModel
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.frozen import FrozenDict
 from autoep.plan.state import PlanState

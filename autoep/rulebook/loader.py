@@ -56,10 +56,10 @@ def shipped_file(path: Path) -> tuple[Rule, ...]:
 
 @cache
 def _shipped_files() -> tuple[Path, ...]:
-    paths = tuple(sorted(shipped_rules().glob("*.toml")))
-    if not paths:
-        raise InputError(f"the shipped rules are missing from {shipped_rules()}. Reinstall autoep.")
-    return paths
+    folder = shipped_rules()
+    if not folder.is_dir():
+        raise InputError(f"the shipped rules are missing from {folder}. Reinstall autoep.")
+    return tuple(folder / name for name in sorted(os.listdir(folder)) if name.endswith(".toml"))
 
 
 def _read_document(document: Mapping[str, Any], path: StrPath, earlier: RulesById, source: str | None) -> RulesById:

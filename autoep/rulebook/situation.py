@@ -1,16 +1,19 @@
 """What a rule's conditions are tested on."""
 
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
+from autoep import facts
 from autoep.facts.fit import FitQuery
 from autoep.facts.host import Device, Host
 from autoep.facts.shapes import Sizes, resolve_sizes
-from autoep.facts.view import CorrectedModel, ModelView
 from autoep.request import Request
+
+if TYPE_CHECKING:
+    from autoep.facts.view import ModelView
 
 
 class Situation(NamedTuple):
-    model: ModelView  # at the caller's sizes, and under the caller's corrections
+    model: "ModelView"  # at the caller's sizes, and under the caller's corrections
     host: Host
     request: Request
     sizes: Sizes
@@ -26,13 +29,13 @@ class Situation(NamedTuple):
         return self.request.cache_dir is not None and self.model.is_cacheable
 
 
-def as_requested(model: ModelView, request: Request) -> ModelView:
+def as_requested(model: "ModelView", request: Request) -> "ModelView":
     """The model at the caller's sizes, and under the caller's corrections."""
     sized = model.at(request.shapes) if request.shapes else model
-    return CorrectedModel(sized, request.hints) if request.hints else sized
+    return facts.CorrectedModel(sized, request.hints) if request.hints else sized
 
 
-def situation_of(model: ModelView, host: Host, request: Request) -> Situation:
+def situation_of(model: "ModelView", host: Host, request: Request) -> Situation:
     model = as_requested(model, request)
     sizes = resolve_sizes(request.shapes, model.input_shapes, model.static_shapes, model.file_format)
     if request.accepts == "names":  # profiles are options

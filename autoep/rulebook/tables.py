@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import Any, NewType, Required, TypedDict
+from typing import Any, NewType
 
 import attrs
 
@@ -10,7 +10,7 @@ from autoep._support.structuring import Checklist, converter, structure, table
 from autoep._support.text import unknown
 from autoep.frozen import FrozenDict
 from autoep.providers.base import config_class
-from autoep.providers.options import option, set_fields, traits_of
+from autoep.providers.options import set_fields, traits_of
 from autoep.providers.reading import read_options
 from autoep.providers.session import SessionConfig
 from autoep.providers.specs import SPECS
@@ -28,6 +28,7 @@ _NEEDS_EFFECT = {
     "despite": ("offer",),
     "crashes": ("exclude",),
 }
+_SESSION_REQUESTS = ("pin_axes", "share_cores", "reuse_graph")  # beside settings; their values depend on the caller
 _CPU_IS_FIXED = "the CPU always scores 0 and cannot be excluded. To prefer it, exclude or lower the others."
 
 RuleId = NewType("RuleId", str)
@@ -37,79 +38,79 @@ Conditions = NewType("Conditions", tuple[Condition, ...])
 Exceptions = NewType("Exceptions", tuple[Conditions, ...])
 SessionSettings = NewType("SessionSettings", FrozenDict[str, Any])
 
-RuleTable = TypedDict(
-    "RuleTable",
-    {
-        "id": Required[RuleId],
-        "enabled": bool,
-        "target": Required[Targets],
-        "except": Targets,
-        "effect": Required[Effect],
-        "reason": str,
-        "basis": Basis,
-        "refs": tuple[str, ...],
-        "when": Conditions,
-        "unless": Exceptions,
-        "fire_on_unknown": bool,
-        "score": int,
-        "then": Tail,
-        "options": Any,  # its type depends on the target
-        "session": SessionSettings,
-        "priority": int,
-        "prefer_device": tuple[DeviceTrait, ...],
-        "despite": tuple[str, ...],
-        "crashes": bool,
-    },
-    total=False,
-)
-
 
 @attrs.frozen(kw_only=True, eq=False, repr=False)
-class SessionTable(SessionConfig):
-    """A rule's `session` table: settings, and requests whose values depend on the caller."""
+class RuleTable:
+    """A rule as it is written."""
 
-    pin_axes: bool | None = option()
-    share_cores: bool | None = option()
-    reuse_graph: bool | None = option()
+    id: RuleId
+    enabled: bool = True
+    target: Targets
+    except_for: Targets = Targets(())
+    effect: Effect
+    reason: str = ""
+    basis: Basis | None = None
+    refs: tuple[str, ...] = ()
+    when: Conditions = Conditions(())
+    unless: Exceptions = Exceptions(())
+    fire_on_unknown: bool = False
+    score: int = 0
+    then: Tail = Tail(())
+    options: Any = None  # its type depends on the target
+    session: SessionSettings = SessionSettings(FrozenDict())
+    priority: int = 0
+    prefer_device: tuple[DeviceTrait, ...] = ()
+    despite: tuple[str, ...] = ()
+    crashes: bool = False
 
 
 def read_rule(data: Mapping[str, Any], source: str | None) -> Rule:
     """The rule that a table describes. Raises `Mistakes` with everything that is wrong in it."""
-    checklist, fields, options = Checklist(), dict[str, Any](), FrozenDict[str, Any]()
+    checklist, written, options = Checklist(), None, FrozenDict[str, Any]()
     with checklist.at():
-        fields = structure(data, RuleTable)
-    sound = fields or _sound_fields(data)
-    targets = _remaining_targets(sound, checklist)
-    _check_effect(data, sound.get("effect"), targets, checklist)
-    _check_option_names(sound, targets, checklist)
-    with checklist.at("then"):
-        _check_tail(sound.get("then", ()), targets)
-    with checklist.at("options"):
-        options = _read_options(data["options"], targets) if "options" in data else options
-    checklist.finish(data)
-
-    if fields["effect"] == "offer":
-        fields.setdefault("score", _DEFAULT_OFFER)
-    plain = {key: value for key, value in fields.items() if key not in ("enabled", "target", "except", "options")}
-    return Rule(**plain, targets=targets, options=options, source=source)
-
-
-def _sound_fields(data: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields that have no mistake of their own, so that one run can report those across fields too."""
-    sound = {}
-    for key, kind in (("target", Targets), ("effect", Effect), ("then", Tail), ("when", Conditions)):
-        with suppress(KeyError, ValueError):
-            sound[key] = structure(data[key], kind)
-    return sound
-
-
-def _remaining_targets(fields: Mapping[str, Any], checklist: Checklist) -> tuple[Target, ...]:
-    named, excepted = fields.get("target", ()), fields.get("except", ())
-    targets = tuple(narrowed(named, lambda leaf: not any(target.covers(leaf) for target in excepted)))
-    with checklist.at("except"):
-        if named and not targets:
+        written = structure(data, RuleTable)
+    rule: RuleTable = written or _sound_part(data)
+    targets = tuple(narrowed(rule.target, lambda leaf: not any(target.covers(leaf) for target in rule.except_for)))
+    with checklist.at("except_for"):
+        if rule.target and not targets:
             raise ValueError("this leaves the rule no target. Remove it, or switch the rule off with enabled = false.")
-    return targets
+    _check_effect(data, rule.effect, targets, checklist)
+    _check_option_names(rule, targets, checklist)
+    with checklist.at("then"):
+        _check_tail(rule.then, targets)
+    if "options" in data:
+        with checklist.at("options"):
+            options = _read_options(data["options"], targets)
+    checklist.finish(data)
+    return Rule(
+        id=rule.id,
+        targets=targets,
+        effect=rule.effect,
+        reason=rule.reason,
+        basis=rule.basis,
+        refs=rule.refs,
+        when=rule.when,
+        unless=rule.unless,
+        fire_on_unknown=rule.fire_on_unknown,
+        score=_DEFAULT_OFFER if rule.effect == "offer" and "score" not in data else rule.score,
+        then=rule.then,
+        options=options,
+        session=rule.session,
+        priority=rule.priority,
+        source=source,
+        prefer_device=rule.prefer_device,
+        despite=rule.despite,
+        crashes=rule.crashes,
+    )
+
+
+def _sound_part(data: Mapping[str, Any]) -> RuleTable:
+    """The fields that have no mistake of their own, so that one run can report those across fields too."""
+    sound: dict[str, Any] = {"id": "", "target": (), "effect": None}
+    for field in attrs.fields(RuleTable):
+        with suppress(KeyError, ValueError):
+            sound[field.name] = structure(data[field.name], field.type)
+    return RuleTable(**sound)
 
 
 def _check_effect(
@@ -130,13 +131,12 @@ def _check_tail(tail: tuple[Target, ...], targets: tuple[Target, ...]) -> None:
             raise ValueError("a chain names each provider once. Remove the repeat.")
 
 
-def _check_option_names(fields: Mapping[str, Any], targets: tuple[Target, ...], checklist: Checklist) -> None:
-    tables = {("when",): fields.get("when", ())}
-    unless = {("unless", str(index)): tests for index, tests in enumerate(fields.get("unless", ()))}
-    for path, conditions in (*tables.items(), *unless.items()):
+def _check_option_names(rule: RuleTable, targets: tuple[Target, ...], checklist: Checklist) -> None:
+    tables = {"when": rule.when, **{f"unless.{index}": tests for index, tests in enumerate(rule.unless)}}
+    for path, conditions in tables.items():
         for condition in conditions:
             if condition.fact == "config.options" and condition.test == "has":
-                with checklist.at(*path, condition.fact):
+                with checklist.at(*path.split("."), condition.fact):
                     for name in condition.operand:
                         _check_option_name(name, targets)
 
@@ -172,6 +172,20 @@ def _settable(config: object) -> FrozenDict[str, Any]:
     return FrozenDict(values)
 
 
+def _read_session(data: object, _: object) -> FrozenDict[str, Any]:
+    written, checklist, values = table(data), Checklist(), dict[str, Any]()
+    fields = attrs.fields_dict(SessionConfig)
+    with checklist.at():
+        values |= _settable(structure({key: written[key] for key in written if key in fields}, SessionConfig))
+    for key in [key for key in written if key not in fields]:
+        with checklist.at(key):
+            if key not in _SESSION_REQUESTS:
+                raise ValueError(unknown("key", key, [*fields, *_SESSION_REQUESTS]))
+            values[key] = structure(written[key], bool)
+    checklist.finish(written)
+    return FrozenDict(values)
+
+
 def _read_id(data: object, _: object) -> str:
     name: str = structure(data, str)
     if not name.strip() or name.startswith("autoep."):
@@ -197,4 +211,4 @@ converter.register_structure_hook(Targets, _read_targets)
 converter.register_structure_hook(Tail, _read_tail)
 converter.register_structure_hook(Conditions, lambda data, _: read_conditions(data))
 converter.register_structure_hook(Exceptions, _read_exceptions)
-converter.register_structure_hook(SessionSettings, lambda data, _: _settable(structure(data, SessionTable)))
+converter.register_structure_hook(SessionSettings, _read_session)

@@ -14,7 +14,7 @@ from autoep.providers.targets import target_named
 from autoep.rulebook.situation import Situation
 
 if TYPE_CHECKING:
-    from autoep.facts.model import Quantization
+    from autoep.facts.parts import Quantization
 
 
 class Fact(NamedTuple):

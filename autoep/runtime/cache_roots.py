@@ -4,8 +4,6 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-import attrs
-
 from autoep._support.text import printable
 from autoep.arguments import Arguments, cache_folder, fill_from_environment, read_arguments
 from autoep.cache.folders import make_folder
@@ -27,7 +25,7 @@ def read_with_default_cache(given: Mapping[str, Any]) -> Arguments:
         root = None
     else:  # a service with no home folder is common, and has asked for nothing
         root = _made(user_folder(), quietly=True)
-    return arguments._replace(request=attrs.evolve(request, cache_dir=root))
+    return arguments._replace(request=request._replace(cache_dir=root))
 
 
 def root_for_plan(state: PlanState, here: Host) -> str | None:

@@ -142,7 +142,7 @@ class _Start:
         feeds = _feeds(source, state.basis.request.shapes, self.warm_up)
         opened, untried, failures = self._walk(job, candidates, feeds, source)
         reasons = (*failures, *state.decision.reasons)
-        decision = attrs.evolve(state.decision, candidates=(opened.candidate, *untried), reasons=reasons)
+        decision = state.decision._replace(candidates=(opened.candidate, *untried), reasons=reasons)
         opened.session.plan = make_plan(PlanState(decision, state.basis, trials=state.trials))
         return opened.session
 

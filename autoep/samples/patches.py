@@ -2,7 +2,7 @@
 
 import math
 
-from autoep.facts.model import FreeAxis
+from autoep.facts.parts import FreeAxis
 from autoep.facts.shapes import Range, Sizes
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow

@@ -7,7 +7,7 @@ from autoep._support.text import megabytes
 from autoep.analysis.hints.axes import typical_shapes
 from autoep.analysis.hints.inputs import Input, main_tokens, of_kind, words
 from autoep.errors import UsageError
-from autoep.facts.model import FreeAxis
+from autoep.facts.parts import FreeAxis
 from autoep.facts.shapes import Range, Sizes
 from autoep.graph.tracing.call import Dims
 from autoep.samples.given import numpy_type

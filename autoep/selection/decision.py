@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import attrs
-
 from autoep.facts.chain import Step
 from autoep.facts.fit import FitQuery
 from autoep.frozen import FrozenDict
@@ -70,8 +68,7 @@ class Candidate(NamedTuple):
         return self._replace(notes=(*self.notes, *notes))
 
 
-@attrs.frozen
-class Decision:
+class Decision(NamedTuple):
     candidates: tuple[Candidate, ...]  # best first
     reasons: tuple[Reason, ...]
     undecided: Mapping[str, tuple[str, ...]]  # rule id to the unknown facts that hold it back
@@ -99,7 +96,7 @@ class Decision:
         return [reason for reason in self.reasons if reason.rule == rule]
 
     def with_notes(self, *notes: str) -> "Decision":
-        return attrs.evolve(self, candidates=tuple(candidate.with_notes(*notes) for candidate in self.candidates))
+        return self._replace(candidates=tuple(candidate.with_notes(*notes) for candidate in self.candidates))
 
     def _reason_for_the_cpu(self) -> Reason | None:
         """What sank the best of the others, or else what kept them out."""

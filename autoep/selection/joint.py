@@ -44,7 +44,7 @@ def _shareable(problem: Problem) -> Problem:
     """Let shapes serve only to count the work. Fixed sizes and profiles belong to one model, and so does a cache."""
     own_names = shape_names(problem.model.input_shapes)
     sizes = {name: size for name, size in problem.request.shapes.items() if name in own_names}
-    request = attrs.evolve(problem.request, shapes={}, cache_dir=None)
+    request = problem.request._replace(shapes={}, cache_dir=None)
     return attrs.evolve(problem, model=problem.model.at(sizes), request=request)
 
 

@@ -1,21 +1,24 @@
 """All that a decision depends on."""
 
 from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 import attrs
 
 from autoep.facts.fit import OperatorList
 from autoep.facts.host import Host
-from autoep.facts.view import ModelView
 from autoep.request import Request
 from autoep.rulebook.rule import Rule
+
+if TYPE_CHECKING:
+    from autoep.facts.view import ModelView
 
 
 @attrs.frozen(eq=False, repr=False)
 class Problem:
     """To ask another question of the same graph, decide on `attrs.evolve(problem, ...)`."""
 
-    model: ModelView  # as it was read; the request's sizes and corrections are laid over it
+    model: "ModelView"  # as it was read; the request's sizes and corrections are laid over it
     host: Host
     request: Request
     rules: tuple[Rule, ...]

@@ -61,17 +61,17 @@ def _what_ifs(problem: Problem) -> Iterator[_WhatIf]:
     for shapes, add_cache in product(all_shapes, (False, True) if request.cache_dir is None else (False,)):
         if len(shapes) > _MOST_FLAGS or not (shapes or add_cache):
             continue
-        changed = evolve(request, shapes=FrozenDict(shapes or request.shapes))
+        changed = request._replace(shapes=FrozenDict(shapes or request.shapes))
         flags = ["--shape " + shlex.quote(f"{name}={sizes_text(sizes)}") for name, sizes in shapes.items()]
         if add_cache:
-            changed = evolve(changed, cache_dir="DIR")
+            changed = changed._replace(cache_dir="DIR")
             flags.append("--cache-dir DIR")
         change = "this" if changed.shapes == request.shapes else "your own sizes in place of these"
         yield _WhatIf(evolve(problem, request=changed), change, " ".join(flags))
     if request.precision == "full":
-        yield _WhatIf(evolve(problem, request=evolve(request, precision="native")), "this", "--precision native")
+        yield _WhatIf(evolve(problem, request=request._replace(precision="native")), "this", "--precision native")
     if any(not axis.pinnable for axis in situation.model.free_axes or ()):
-        edited = evolve(problem, model=_as_if_fixed(situation.model), request=evolve(request, shapes={}, hints={}))
+        edited = evolve(problem, model=_as_if_fixed(situation.model), request=request._replace(shapes={}, hints={}))
         yield _WhatIf(edited, "fixed shapes; these axes cannot be pinned, so edit the .onnx", _FIXING_TOOL)
 
 

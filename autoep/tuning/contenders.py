@@ -51,7 +51,7 @@ class Lineup:
     def problem_with(self, tables: Sequence[Table], *, reserve: bool = False) -> Problem:
         """The problem under these rules too. For a reserve, the caller's provider is dropped."""
         problem = evolve(self._problem, rules=(*self._problem.rules, *(read_rule(table, "tune") for table in tables)))
-        return evolve(problem, request=evolve(problem.request, provider=())) if reserve else problem
+        return evolve(problem, request=problem.request._replace(provider=())) if reserve else problem
 
     def contenders(self) -> list[Contender]:
         """The rules' choice, its alternatives, what the rules left out, then other options for each."""

@@ -145,7 +145,7 @@ def _noting_unmeasured(decision: Decision, runners: list[Runner]) -> Decision:
     if not short:
         return decision
     note = f"Not measured within the budget: {'; '.join(short)}. A larger one may change the result."
-    return attrs.evolve(decision, candidates=(decision.chosen.with_notes(note), *decision.candidates[1:]))
+    return decision._replace(candidates=(decision.chosen.with_notes(note), *decision.candidates[1:]))
 
 
 def _result(winner: Runner, runners: list[Runner], reason: str) -> list[Table]:

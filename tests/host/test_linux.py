@@ -9,7 +9,7 @@ from autoep.host import amd, built_in, cgroups, linux, sysfs
 from autoep.host.machine import Machine
 from autoep.host.probe import usable_cores
 from autoep.host.runtime import Runtime
-from autoep.providers.specs import SPECS
+from autoep.providers.specs import SPEC_BY_ORT_NAME, SPECS
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="PCI addresses are no file names on Windows")
 
@@ -177,7 +177,9 @@ def test_migraphx_needs_its_driver_and_libraries(tree, monkeypatch, files, lacks
     ],
 )
 def test_a_provider_is_unusable_only_where_its_device_is_known_to_be_absent(name, device):
-    lacking = built_in.status(name, Runtime(), (Device("npu", "intel", "NPU"),))
+    lacking = built_in.built_in_status(SPEC_BY_ORT_NAME[name], Runtime(), (Device("npu", "intel", "NPU"),))
     assert lacking.problem.startswith("No ")
     assert lacking.fix
-    assert [built_in.status(name, Runtime(), devices).problem for devices in (None, (device,))] == [None, None]
+    assert [
+        built_in.built_in_status(SPEC_BY_ORT_NAME[name], Runtime(), devices).problem for devices in (None, (device,))
+    ] == [None, None]

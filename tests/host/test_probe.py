@@ -52,7 +52,7 @@ def test_a_plain_linux_host_is_probed_without_slow_imports():
         pytest.skip("needs Linux with the plain wheel alone")
     code = "import sys, autoep.host.probe as p; old = {*sys.modules}; p.this_host(); print(*{*sys.modules} - old)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
-    assert imported == ["autoep.providers.cpu"]
+    assert imported == []
 
 
 @pytest.mark.parametrize("name", [None, *described_names()])

@@ -10,7 +10,7 @@ import pytest
 from autoep.facts.host import Device, ProviderStatus
 from autoep.host import nvidia, plugins
 from autoep.host.failures import shareable
-from autoep.host.packages import package_folder
+from autoep.host.packages import installed_plugins, package_folder
 from autoep.host.plugins import plugin_devices
 from autoep.host.probe import this_host
 from autoep.providers import openvino
@@ -63,7 +63,7 @@ def site(save, tmp_path, monkeypatch):
         return [name for name in sys.modules if name.startswith("onnxruntime")]
 
     def forget():
-        for cached in (plugins._installed, plugins._register, openvino.reachable_hardware):
+        for cached in (installed_plugins, plugins._register, openvino.reachable_hardware):
             cached.cache_clear()
 
     monkeypatch.setattr(sys, "path", [str(tmp_path), *(each for each in sys.path if "-packages" not in each)])

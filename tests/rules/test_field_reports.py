@@ -10,7 +10,7 @@ import pytest
 import autoep
 from autoep import ModelHints, Range
 from autoep.facts.host import Device, ProviderStatus
-from autoep.facts.model import FreeAxis, Quantization
+from autoep.facts.parts import FreeAxis, Quantization
 from autoep.host.lookup import find_host
 from autoep.providers import Cuda, OpenVino
 from tests.support.graphs import cnn, cut_by, encoder, ints, parse, weight

@@ -10,7 +10,7 @@ import pytest
 import autoep
 from autoep import ModelHints, Range
 from autoep.facts.host import Device, ProviderStatus
-from autoep.facts.model import FreeAxis, Quantization, TensorInfo
+from autoep.facts.parts import FreeAxis, Quantization, TensorInfo
 from autoep.facts.view import DescribedModel
 from autoep.host.lookup import described_names, find_host
 from autoep.plan.plan import state_of

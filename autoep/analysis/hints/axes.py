@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 
 from autoep.analysis.hints.inputs import Input, of_kind, words
-from autoep.facts.model import FreeAxis
+from autoep.facts.parts import FreeAxis
 from autoep.facts.shapes import Range, Sizes
 from autoep.facts.traits import AxisRole
 from autoep.graph.tracing.call import Dims

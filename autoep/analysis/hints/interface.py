@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from autoep._support.text import listing
 from autoep.analysis.hints.inputs import Input
-from autoep.facts.model import FreeAxis, TensorInfo
+from autoep.facts.parts import FreeAxis, TensorInfo
 from autoep.facts.shapes import InputShapes
 from autoep.graph.types import Graph
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from autoep.analysis.hints.weights import weight_count
-from autoep.facts.model import Quantization
+from autoep.facts.parts import Quantization
 from autoep.facts.traits import Precision
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow

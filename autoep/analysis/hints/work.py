@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from autoep._support.text import listing
 from autoep.analysis.hints.inputs import Input, main_tokens
-from autoep.facts.model import Work
+from autoep.facts.parts import Work
 from autoep.facts.shapes import shape_text
 from autoep.frozen import FrozenDict
 from autoep.graph.tracing.call import Dims, Value

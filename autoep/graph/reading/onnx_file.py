@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from autoep.frozen import FrozenDict
-from autoep.graph.reading.functions import AttributeReference, Function, inline_functions
+from autoep.graph import reading
 from autoep.graph.reading.limits import MAX_NODES, CutOff, Damaged, Tally, check_nesting
 from autoep.graph.reading.onnx_values import ExternalData, read_pair, read_sparse_tensor, read_tensor, read_type
 from autoep.graph.reading.wire import FIXED32, VARINT, Message, fields, signed, tag, text, varints
@@ -47,7 +47,7 @@ def read_onnx(message: Message) -> tuple[Model, list[ExternalData]]:
     if not opsets:
         raise NotAModel("opset")
     producer = " ".join(text(parts[key][-1][:200]) for key in (tag(2), tag(3)) if key in parts).strip()
-    graph = inline_functions(graph, functions) if functions else graph
+    graph = reading.inline_functions(graph, functions) if functions else graph
     return Model(graph, FrozenDict(reader.opsets | opsets), producer, metadata, "onnx", len(message)), reader.external
 
 
@@ -97,7 +97,7 @@ class _Reader:
         inputs = tuple(name for name, _ in ends[_INPUT] if name not in initializers)
         return Graph(nodes, inputs, tuple(name for name, _ in ends[_OUTPUT]), initializers, types)
 
-    def function(self, message: Message) -> tuple[str, Function]:
+    def function(self, message: Message) -> tuple[str, "reading.Function"]:
         parts: dict[int, list[Any]] = {tag(number): [] for number in (1, 4, 5, 7, 9, 10, 11, 13)}
         for key, value in fields(message):
             parts.get(key, []).append(value)
@@ -107,7 +107,7 @@ class _Reader:
                 self._tally.add(links=1)
         name, inputs, outputs, nodes, opsets, domain, defaults, overload = parts.values()
         self.opsets.update(map(_read_opset, opsets))
-        return self._operator(*((part or [b""])[-1] for part in (domain, name, overload))), Function(
+        return self._operator(*((part or [b""])[-1] for part in (domain, name, overload))), reading.Function(
             tuple(map(text, inputs)),
             tuple(map(text, outputs)),
             [self._node(node, 0) for node in nodes],
@@ -198,7 +198,7 @@ class _Reader:
             return (read_tensor if key == tag(5) else read_sparse_tensor)(value, self.external)[1]
         if key == tag(6):
             return self.graph(fields(value), depth + 1)
-        return AttributeReference(text(value)) if key == tag(21) and value else None
+        return reading.AttributeReference(text(value)) if key == tag(21) and value else None
 
 
 def _list_items(key: int, value: Any) -> Iterable[Any]:
