@@ -11,7 +11,10 @@ _PIP_FOLDERS = ("nvidia/*/lib", "nvidia/*/bin", "nvidia/*/bin/*", "torch/lib", "
 
 
 def loads(library: str) -> bool:
-    """Not remembered: the caller may yet preload the library, or import a PyTorch that does."""
+    """Whether a shared library loads.
+
+    Not remembered: the caller may yet preload the library, or import a PyTorch that does.
+    """
     with no_fork:
         import ctypes
 

@@ -15,7 +15,7 @@ _NAME_VARIABLES = ("LOGNAME", "USER", "LNAME", "USERNAME", "COMPUTERNAME")
 
 
 def without_homes(text: str, folders: Mapping[str, str] | None = None) -> str:
-    """Home folders become `~`, and each of `folders` becomes its stand-in."""
+    """The text with home folders as `~`, and each of `folders` as its stand-in."""
     for folder, stand_in in {**(folders or {}), os.path.expanduser("~"): "~"}.items():
         if folder and folder != os.path.dirname(folder):
             text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", stand_in, text)

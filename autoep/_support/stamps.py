@@ -28,7 +28,7 @@ if sys.platform == "win32":
     import msvcrt
 
     def _change_time(file: FileIO, status: os.stat_result) -> int:
-        """On Windows `st_ctime` is the time of creation, so this asks for FILE_BASIC_INFO's ChangeTime."""
+        """The file's ChangeTime, from FILE_BASIC_INFO. On Windows `st_ctime` is the time of creation."""
         handle = ctypes.c_void_p(msvcrt.get_osfhandle(file.fileno()))
         info = (ctypes.c_int64 * 5)()  # four times in units of 100 ns since 1601, then the attributes
         ctypes.windll.kernel32.GetFileInformationByHandleEx(handle, 0, info, ctypes.sizeof(info))

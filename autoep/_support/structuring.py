@@ -84,7 +84,7 @@ def unstructure(value: Any) -> Any:
 
 
 def pickled_by_keywords(record_type: type, values: Mapping[str, Any]) -> tuple[Any, ...]:
-    """For `__reduce__`: a call of the public class with plain data, so that a pickle names nothing private."""
+    """A result for `__reduce__` that calls the public class with plain data, and so names nothing private."""
     return partial(record_type, **unstructure(values)), ()
 
 

@@ -25,7 +25,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def capitalized(text: str) -> str:
-    """Unlike `str.capitalize`, it leaves the other letters alone."""
+    """The text with a capital first. Unlike `str.capitalize`, it leaves the other letters alone."""
     return text[:1].upper() + text[1:]
 
 
@@ -59,7 +59,7 @@ def slug(name: str) -> str:
 
 
 def magnitude(count: float) -> str:
-    """1_400_000_000 reads `1.4 G`."""
+    """A count in three digits and a prefix: 1_400_000_000 reads `1.4 G`."""
     for limit, prefix in ((1e12, "T"), (1e9, "G"), (1e6, "M"), (1e3, "k")):
         if count >= limit * 0.9995:
             return f"{count / limit:.3g} {prefix}"

@@ -192,7 +192,7 @@ class ModelAnalysis:
     # Intermediate results
 
     def _recall(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Threads may work a value out side by side, and then all take the first."""
+        """The value for a key, worked out at first use. Threads may do so side by side, and then all take the first."""
         value: T = self._memory[key] if key in self._memory else self._memory.setdefault(key, compute())
         return value
 

@@ -49,7 +49,7 @@ class CacheEntry:
         return any(map(os.path.isfile, proofs))
 
     def state(self) -> State:
-        """`unsealed` is an empty entry, or one with files that a provider added outside `building`."""
+        """How the files stand to the seal. An empty entry is `unsealed`, as is one that a provider added to later."""
         files = self._files()
         if os.path.exists(self.path / _MARKER):
             return "damaged"

@@ -6,7 +6,7 @@ from platformdirs import user_cache_dir
 
 
 def user_folder() -> str | None:
-    """None for a user with no home, as in a container that runs under a bare number."""
+    """The user's cache folder. None for a user with no home, as in a container that runs under a bare number."""
     try:
         folder = user_cache_dir("autoep", appauthor=False)
     except (RuntimeError, LookupError, OSError):

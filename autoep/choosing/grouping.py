@@ -13,7 +13,7 @@ def group_variants(files: Iterable[ModelFile]) -> list[list[ModelFile]]:
     groups: list[list[ModelFile]] = []
     # Likeness is not transitive, so the graphs themselves set the order in which files are placed.
     for file in sorted(files, key=lambda file: (is_quantized(file.hints), file.hints.fingerprint)):
-        home = next((group for group in groups if all(_alike(file.hints, each.hints) for each in group)), None)
+        home = next((group for group in groups if all(_alike(file.hints, member.hints) for member in group)), None)
         if home is None:
             groups.append([file])
         else:

@@ -9,7 +9,7 @@ from autoep.facts.shapes import Range, ShapesArgument
 
 
 def parse_shapes(flags: Iterable[str]) -> ShapesArgument:
-    """`seq=128`, `seq=1:64:512` or `x=1,3,48,192`. A name may itself hold `=`."""
+    """Read `seq=128`, `seq=1:64:512` or `x=1,3,48,192`. A name may itself hold `=`."""
     shapes: dict[str, int | Range | tuple[int | Range, ...]] = {}
     for flag in flags:
         name, _, text = flag.rpartition("=")
@@ -46,5 +46,5 @@ def _value(text: str) -> object:
 
 
 def parse_names(flags: Iterable[str]) -> list[str] | None:
-    """Repeated or comma-separated; None when the flag is absent, so that the environment may stand in."""
+    """The names in repeated or comma-separated flags. None if there is none, so that the environment may stand in."""
     return [name.strip() for flag in flags for name in flag.split(",") if name.strip()] or None

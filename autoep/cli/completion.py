@@ -12,7 +12,7 @@ ALL_HOSTS = "all"
 
 
 def models(context: Context, parameter: Parameter, typed: str) -> list[CompletionItem]:
-    """Left to the shell, which alone can descend into folders and quote what it finds."""
+    """Leave files to the shell, which alone can descend into folders and quote what it finds."""
     return [CompletionItem(typed, type="file")]
 
 
@@ -21,7 +21,7 @@ def folders(context: Context, parameter: Parameter, typed: str) -> list[Completi
 
 
 def hosts(context: Context, parameter: Parameter, typed: str) -> list[CompletionItem]:
-    """Names first; what starts no name is the path of a snapshot."""
+    """Offer the names of hosts. What starts no name is the path of a snapshot."""
     names = [*described_names(), *((ALL_HOSTS, THIS_HOST) if parameter.multiple else ())]
     return _starting(typed, names) or [CompletionItem(typed, type="file")]
 

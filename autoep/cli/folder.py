@@ -39,7 +39,7 @@ def unreadable_data(unreadable: Mapping[Path, str]) -> list[dict[str, str]]:
 
 
 def unreadable_report(unreadable: Mapping[Path, str]) -> list[Line]:
-    return [each for error in unreadable.values() for each in _row("Passed over", error, style="warning")]
+    return [text_line for error in unreadable.values() for text_line in _row("Passed over", error, style="warning")]
 
 
 def folder_report(
@@ -53,7 +53,7 @@ def folder_report(
         chain = state_of(choice.plan).chosen
         lines += [line(), *_row("Model", model_summary(choice.file.hints)), *_files(folder, choice)]
         lines += _row("  Use", chain_text(chain), style="plain")
-        lines += [each for note in chain.notes for each in _row("  Warning", note, style="warning")]
+        lines += [text_line for note in chain.notes for text_line in _row("  Warning", note, style="warning")]
     return [
         *lines,
         line(),
@@ -72,5 +72,5 @@ def _files(folder: str, choice: Choice) -> list[Line]:
             *row("", why, column=_COLUMN + 2),
         ]
 
-    others = (each for file, why in choice.lost for each in described("  Not", file, why))
+    others = (text_line for file, why in choice.lost for text_line in described("  Not", file, why))
     return [*described("File", choice.file, choice.why), *others]

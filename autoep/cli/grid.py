@@ -27,8 +27,8 @@ def grid_data(models: Models, names: Sequence[str], rows: Sequence[Row]) -> dict
         "format": _FORMAT,
         "models": [{"files": [str(file.path) for file in group]} for group in models.groups],
         "hosts": [
-            {"host": name, "packages": each.packages, "cells": list(map(_cell_data, each.cells))}
-            for name, each in zip(names, rows, strict=True)
+            {"host": name, "packages": host_row.packages, "cells": list(map(_cell_data, host_row.cells))}
+            for name, host_row in zip(names, rows, strict=True)
         ],
         "unreadable": unreadable_data(models.unreadable),
     }
@@ -49,7 +49,7 @@ def _cell_data(cell: Choice | str) -> dict[str, Any]:
 
 
 def grid_report(models: Models, names: Sequence[str], rows: Sequence[Row]) -> list[Line]:
-    errors = list(dict.fromkeys(cell for each in rows for cell in each.cells if isinstance(cell, str)))
+    errors = list(dict.fromkeys(cell for host_row in rows for cell in host_row.cells if isinstance(cell, str)))
     short = _short_names([file.path for group in models.groups for file in group])
 
     def title(group: Sequence[ModelFile]) -> str:
@@ -63,21 +63,27 @@ def grid_report(models: Models, names: Sequence[str], rows: Sequence[Row]) -> li
         chain = ",".join(targets[:-1] or targets).replace(".", "-")
         return f"{chain}: {short[cell.file.path]}" if cell.lost else chain
 
-    columns = [[title(group), *(text(each.cells[at]) for each in rows)] for at, group in enumerate(models.groups)]
-    columns.append(["Install", *(" ".join(each.packages) or "-" for each in rows)])
+    columns = [
+        [title(group), *(text(host_row.cells[at]) for host_row in rows)] for at, group in enumerate(models.groups)
+    ]
+    columns.append(["Install", *(" ".join(host_row.packages) or "-" for host_row in rows)])
     lines: list[Line] = []
     for table in _tables(["Host", *map(_shortened, names)], columns):
         for at in range(len(rows) + 1):
             cells = "".join(printable(column[at]).ljust(_width(column)) for column in table)
             lines.append(line(("plain" if at else "strong", cells.rstrip())))
         lines.append(line())
-    lines += [each for at, error in enumerate(errors, 1) for each in row(f"[{at}]", error, column=6, style="warning")]
+    lines += [
+        text_line
+        for at, error in enumerate(errors, 1)
+        for text_line in row(f"[{at}]", error, column=6, style="warning")
+    ]
     footer = "From rules, not measured. Each chain ends with the CPU. One model on one host gives the reasons."
     return [*lines, *unreadable_report(models.unreadable), line(("faint", footer))]
 
 
 def _tables(hosts: Column, columns: Sequence[Column]) -> Iterator[list[Column]]:
-    """As many columns as fit the width; the rest go in further tables."""
+    """Split the columns into tables that fit the width."""
     table = [hosts]
     for column in columns:
         if len(table) > 1 and sum(map(_width, [*table, column])) - _GAP > WIDTH:
@@ -92,13 +98,13 @@ def _width(column: Column) -> int:
 
 
 def _short_names(paths: Sequence[Path]) -> dict[Path, str]:
-    """Without the folders that all share, and without the file's name if all share that."""
+    """The paths without the folders that all share, and without the file's name if all share that."""
     parts = [Path(os.path.abspath(path)).parts for path in paths]
-    if len({each[-1] for each in parts}) == 1 and len(set(parts)) > 1:
-        parts = [each[:-1] for each in parts]
+    if len({pieces[-1] for pieces in parts}) == 1 and len(set(parts)) > 1:
+        parts = [pieces[:-1] for pieces in parts]
     levels = list(zip(*parts, strict=False))
     shared = next((at for at, names in enumerate(levels) if len(set(names)) > 1), len(levels) - 1)
-    return {path: _shortened(os.path.join(*each[shared:])) for path, each in zip(paths, parts, strict=True)}
+    return {path: _shortened(os.path.join(*pieces[shared:])) for path, pieces in zip(paths, parts, strict=True)}
 
 
 def _shortened(name: str) -> str:

@@ -37,7 +37,7 @@ def save_page(plan: Plan, file: str) -> None:
 
 
 def _holds_other_data(path: Path) -> bool:
-    """Judged by content, which also protects a model's external weights, and a model behind a link."""
+    """Whether the file holds something that is no page. That also protects external weights, and a linked model."""
     if not path.is_file():
         return False
     with path.open("rb") as existing:

@@ -44,11 +44,11 @@ def hints_report(name: str, hints: ModelHints) -> list[Line]:
         *_rows("Outputs", map(_tensor, hints.outputs or ())),
         *_rows("Free axes", dict.fromkeys(map(_axis, hints.free_axes or ()))),
         *_row("Operators", f"{hints.node_count:,} nodes: {_counts(hints.operators, 12)}"),
-        *(each for label, names in special.items() if names for each in _row(label, listing(names, 12))),
+        *(text_line for label, names in special.items() if names for text_line in _row(label, listing(names, 12))),
         *_row("Opsets", _counts(hints.opsets, 6)),
         *_row("Format", f"{hints.file_format}" + (f", written by {hints.producer}" if hints.producer else "")),
         *_row("Fingerprint", hints.fingerprint or ""),
-        *(each for warning in hints.warnings for each in _row("Warning", warning, style="warning")),
+        *(text_line for warning in hints.warnings for text_line in _row("Warning", warning, style="warning")),
     ]
 
 
@@ -62,7 +62,7 @@ def _rows(label: str, texts: Iterable[str]) -> list[Line]:
     shown = list(texts)
     if len(shown) > _MOST_ROWS:
         shown[_MOST_ROWS - 1 :] = [f"and {len(shown) - _MOST_ROWS + 1} more; --json lists all"]
-    return [each for index, text in enumerate(shown) for each in _row("" if index else label, text)]
+    return [text_line for index, text in enumerate(shown) for text_line in _row("" if index else label, text)]
 
 
 def _counts(counts: Mapping[str, int] | None, most: int) -> str:
@@ -127,9 +127,11 @@ def host_report(host: Host) -> list[Line]:
         "Idle": idle,
         "Warning": [with_fix(host.ort_problem, host.ort_fix)] if host.ort_problem else [],
     }
-    numbered = ((label, *each) for label, texts in rows.items() for each in enumerate(filter(None, texts)))
+    numbered = (
+        (label, *numbered_text) for label, texts in rows.items() for numbered_text in enumerate(filter(None, texts))
+    )
     return host_rows(host, column=16) + [
-        each for label, at, text in numbered for each in _row("" if at else label, text)
+        text_line for label, at, text in numbered for text_line in _row("" if at else label, text)
     ]
 
 
@@ -148,5 +150,5 @@ def rules_report(rules: Iterable[Rule]) -> list[Line]:
             f"prefers a device by {listing(rule.prefer_device)}" if rule.prefer_device else "",
             f"despite {listing(rule.despite)}" if rule.despite else "",
         ]
-        lines += [each for text in texts if text for each in row("", text, column=4)]
+        lines += [text_line for text in texts if text for text_line in row("", text, column=4)]
     return lines

@@ -78,7 +78,7 @@ def shape_names(shapes: InputShapes | None) -> set[str]:
 
 
 def check_shape_names(given: ShapesArgument, known: set[str]) -> None:
-    """Among several models, a name need only be in one."""
+    """Refuse a name that no model has. Among several, it need only be in one."""
     if absent := [name for name in given if name not in known]:
         raise UsageError("shapes: " + unknown("axis or input", absent[0], sorted(known)))
 
@@ -105,7 +105,7 @@ def shape_text(shape: Sequence[object] | None) -> str:
 
 
 def sizes_text(sizes: int | Range | Sequence[int | Range]) -> str:
-    """As `--shape` takes them."""
+    """The sizes as `--shape` takes them."""
     return ",".join(map(str, sizes)) if isinstance(sizes, Sequence) else str(sizes)
 
 

@@ -10,7 +10,7 @@ def leading_version(text: str) -> str | None:
 
 
 def version_key(text: str) -> tuple[int, ...]:
-    """`1.9` sorts before `1.21`, which equals `1.21.0`. Suffixes are ignored."""
+    """A key to compare versions by: `1.9` sorts before `1.21`, which equals `1.21.0`. Suffixes are ignored."""
     version = leading_version(text)
     if version is None:
         raise ValueError(f'expected a version such as "1.21", got {text[:40]!r}.')

@@ -73,7 +73,7 @@ class ModelView(Protocol):
 
     @property
     def is_cacheable(self) -> bool:
-        """False if some weights cannot be read, so that no key could tell when they have changed."""
+        """Whether all the weights can be read, so that a key can tell when they have changed."""
 
     def at(self, shapes: ShapesArgument) -> ModelView:
         """The same model, with its work counted at these sizes."""

@@ -12,6 +12,7 @@ from autoep.graph.types import DATA_TYPES, Graph, Node, Tensor, constant_of
 _MOST_STEPS = 400
 _KEEP_A_WEIGHT = ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE
 _LONGEST_WEIGHT_PATH = 8
+_WIDE_NODE = 64  # inputs or outputs
 
 
 class Reach(NamedTuple):
@@ -25,12 +26,13 @@ class Reach(NamedTuple):
 class Flow:
     def __init__(self, graph: Graph) -> None:
         graphs = list(graph.nested())
-        self.nodes = [node for each in graphs for node in each.nodes]
-        self.constants: dict[str, Tensor] = {name: t for each in graphs for name, t in each.initializers.items()}
+        self.nodes = [node for scope in graphs for node in scope.nodes]
+        self.constants: dict[str, Tensor] = {name: t for scope in graphs for name, t in scope.initializers.items()}
         self.producers: dict[str, Node] = {}
         # Most tensors have one reader, and a list for each would double the memory.
         self._first_reader: dict[str, Node] = {}
         self._other_readers: dict[str, list[Node]] = {}
+        self._slots: dict[int, dict[str, int]] = {}  # for wide nodes, which each of their inputs may ask about
         links = [link for node in self.nodes if node.graphs for link in _links(node)]
         for node in chain(self.nodes, links):
             if node.op == "Constant" and node.outputs and (value := constant_of(node)):
@@ -47,6 +49,14 @@ class Flow:
         if name in self._first_reader:
             yield self._first_reader[name]
             yield from self._other_readers.get(name, ())
+
+    def slot_of(self, node: Node, name: str) -> int:
+        """The first input of the node that is this tensor."""
+        if len(node.inputs) <= _WIDE_NODE:
+            return node.inputs.index(name)
+        if id(node) not in self._slots:
+            self._slots[id(node)] = {tensor: slot for slot, tensor in reversed(list(enumerate(node.inputs)))}
+        return self._slots[id(node)][name]
 
     def weight_path(self, name: str) -> tuple[Tensor, list[Node]] | None:
         """The stored constant behind a tensor, and the casts, reshapes and dequantisation since, last first."""
@@ -79,7 +89,7 @@ class Flow:
         return table if table and len(table.dims) == 2 and table.type.name not in ("int64", "int32", "bool") else None
 
     def downstream(self, start: str, *, most_steps: int = _MOST_STEPS, through_compute: bool = False) -> Reach:
-        """Follows values only: a tensor that is merely measured goes no further."""
+        """Walk on from a tensor. It follows values only: one that is merely measured goes no further."""
         reach = Reach([], [], {start})
         pending, steps = deque([start]), 0
         while pending:
@@ -90,12 +100,13 @@ class Flow:
                 if node.op in ops.MEASURES:
                     continue
                 if self._computes(node):
-                    reach.ends.append((node, node.inputs.index(name)))
+                    reach.ends.append((node, self.slot_of(node, name)))
                     if not through_compute:
                         continue
                 else:
                     reach.passed.append(node)
-                pending += _unseen(node.outputs, reach.names)
+                room = most_steps + _WIDE_NODE - len(reach.names)  # a node may have thousands of outputs
+                pending += _unseen(node.outputs[:room], reach.names)
         return reach
 
     def upstream(self, start: str) -> Reach:

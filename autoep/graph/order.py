@@ -42,6 +42,9 @@ def _reads(node: Node) -> Iterable[str]:
     """A subgraph also reads the tensors around it, without listing them."""
     if not node.graphs:
         return node.inputs
-    inner = [each for graph in node.graphs for each in graph.nested()]
-    own = {name for graph in inner for each in graph.nodes for name in each.outputs}
-    return [*node.inputs, *(name for graph in inner for each in graph.nodes for name in each.inputs if name not in own)]
+    inner = [scope for graph in node.graphs for scope in graph.nested()]
+    own = {name for graph in inner for inner_node in graph.nodes for name in inner_node.outputs}
+    return [
+        *node.inputs,
+        *(name for graph in inner for inner_node in graph.nodes for name in inner_node.inputs if name not in own),
+    ]

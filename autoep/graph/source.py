@@ -85,7 +85,7 @@ def _from_proto(proto: Any) -> ModelSource:
 
 
 def _from_memory(view: memoryview, whole_size: int, content: Content) -> ModelSource:
-    """`whole_size` counts the weights that were left out of `view`."""
+    """Read a model from bytes. `whole_size` counts the weights that were left out of `view`."""
     source = _read(lambda offset, count: bytes(view[offset : offset + count]), len(view), None)
     model = source.model._replace(byte_count=source.model.byte_count + whole_size - len(view))
     return source._replace(model=model, content=content)

@@ -118,7 +118,7 @@ class Graph(NamedTuple):
 
 
 class Model(NamedTuple):
-    """Local functions are already inlined."""
+    """A graph and what its file says of it. Local functions are already inlined."""
 
     graph: Graph
     opsets: Mapping[str, int]

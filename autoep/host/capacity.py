@@ -20,7 +20,10 @@ def capacity() -> Capacity:
 
 
 def cores_in_mask() -> int | None:
-    """None unless a mask narrows them: on Windows a mask covers only 64, and a process without one may use more."""
+    """The cores in this process's mask, if it narrows them.
+
+    On Windows a mask covers only 64, even on a larger machine.
+    """
     with no_fork:
         import psutil
 

@@ -6,7 +6,7 @@ from autoep.host.machine import number, read
 
 
 def limits(root: str = "") -> tuple[int | None, int | None]:
-    """Whole cores and bytes. A group is held to the least of its own limit and its parents'."""
+    """The container's limits, in whole cores and bytes. A group is held to the least of its own and its parents'."""
     groups, mounts = read(f"{root}/proc/self/cgroup"), read(f"{root}/proc/self/mountinfo")
     cores = [_cores(root + folder, v2) for folder, v2 in _folders("cpu", groups, mounts)]
     memory = [

@@ -59,7 +59,7 @@ def _fields(text: str) -> dict[str, str]:
 
 
 def _cpu_list(text: str) -> list[int]:
-    """`0-2,8` is 0, 1, 2 and 8."""
+    """Read a list of CPUs: `0-2,8` is 0, 1, 2 and 8."""
     spans = [span.split("-") for span in text.split(",")]
     return [cpu for span in spans for cpu in range(int(span[0]), int(span[-1]) + 1)]
 

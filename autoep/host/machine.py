@@ -40,7 +40,7 @@ def gigabytes(size: int | None) -> float | None:
 
 
 def cpu_vendor(label: str) -> str | None:
-    """From the processor's own label, such as `GenuineIntel`."""
+    """The maker, from the processor's own label, such as `GenuineIntel`."""
     label = label.strip().lower()
     return next((name for name in ("intel", "amd", "apple", "qualcomm") if name in label), label or None)
 

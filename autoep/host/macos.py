@@ -32,7 +32,7 @@ def this_machine() -> Machine:
 
 
 def allowed_cores() -> None:
-    """Apple's systems have no affinity mask."""
+    """None, since Apple's systems have no affinity mask."""
 
 
 def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:

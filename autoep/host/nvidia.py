@@ -63,11 +63,11 @@ def with_driver_facts(
     """The system's devices, with NVIDIA's as its driver describes them and as CUDA numbers them."""
     if system_order:  # for a provider that counts adapters as the system does, whatever CUDA sees
         capabilities = {gpu.name: gpu.compute_capability for gpu in nvidia}
-        return tuple(attrs.evolve(each, compute_capability=capabilities.get(each.name)) for each in found)
-    if any(each.vendor == "nvidia" and each.integrated for each in found):
+        return tuple(attrs.evolve(device, compute_capability=capabilities.get(device.name)) for device in found)
+    if any(device.vendor == "nvidia" and device.integrated for device in found):
         nvidia = tuple(attrs.evolve(gpu, integrated=True) for gpu in nvidia)
     rest = iter(nvidia)
-    in_place = [next(rest, None) if each.vendor == "nvidia" else each for each in found]
+    in_place = [next(rest, None) if device.vendor == "nvidia" else device for device in found]
     return (*filter(None, in_place), *rest)
 
 
@@ -76,7 +76,10 @@ def _names(entry: str, index: int, gpu: Gpu) -> bool:
 
 
 def _speed(gpu: Gpu) -> tuple[tuple[int, ...], int]:
-    """CUDA does not publish its measure. Whole gigabytes, so that a little reserved memory does not part twins."""
+    """An estimate of CUDA's unpublished order.
+
+    Whole gigabytes, so that a little reserved memory does not part twins.
+    """
     return version_key(gpu.device.compute_capability or "0")[:1], round(gpu.device.memory_gb or 0)
 
 

@@ -23,7 +23,7 @@ def package_folder(module: str) -> str | None:
 
 
 def distributions(site: Path, *prefixes: str) -> list[Distribution]:
-    """Those in a site-packages folder whose name, spelt as a module's, has one of these beginnings."""
+    """The packages in a site-packages folder whose name, spelt as a module's, has one of these beginnings."""
     found = []
     for entry in attempt(os.listdir, site) or ():
         if entry.startswith(prefixes) and entry.endswith(".dist-info"):

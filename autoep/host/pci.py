@@ -11,7 +11,7 @@ QUALCOMM_NPU = Device("npu", "qualcomm", "Qualcomm Hexagon NPU")
 
 
 def npu(vendor: int, device: int) -> Device | None:
-    """For a device that is known to be an NPU."""
+    """Describe a device that is known to be an NPU."""
     if vendor == AMD:
         return Device("npu", "amd", "AMD Ryzen AI NPU", family=AMD_NPU_FAMILIES.get(device))
     return Device("npu", "intel", "Intel NPU") if vendor == INTEL else None

@@ -44,7 +44,7 @@ def plugin_statuses() -> tuple[ProviderStatus, ...]:
 
 
 def plugin_devices(name: str) -> list["OrtEpDevice"]:
-    """For `add_provider_for_devices`, by the provider's usual name. Empty unless it is a usable plugin here."""
+    """The devices for `add_provider_for_devices`, by the provider's usual name. Empty unless it is a usable plugin."""
     for installed in _installed():
         if installed.name == name and (status := _status(installed)) and not status.problem:
             return _devices(installed)
@@ -134,7 +134,7 @@ def _load(installed: _Installed) -> list["OrtEpDevice"]:
 
 
 def _devices(installed: _Installed) -> list["OrtEpDevice"]:
-    """Those of one registration, since ORT refuses a mixture; an emulator only where there is no hardware."""
+    """The devices of one registration, since ORT refuses a mixture; an emulator only where there is no hardware."""
     plugin = installed.plugin
     own = [
         device

@@ -72,7 +72,7 @@ def _runtime_in(location: str) -> Runtime:
 def _remains(search_path: tuple[str, ...]) -> Runtime:
     """A wheel whose files are gone. Uninstalling one of two takes those of both, and pip still lists the other."""
     for site in map(Path, search_path):
-        names = [each.name for each in distributions(site, *_WHEEL_NAMES) if _is_full_wheel(each)]
+        names = [wheel.name for wheel in distributions(site, *_WHEEL_NAMES) if _is_full_wheel(wheel)]
         if names and not (site / "onnxruntime" / "__init__.py").exists():
             return Runtime(names[0], problem=f"{names[0]} is installed, but its files are gone.", fix=_repair(names))
     return Runtime()
@@ -85,7 +85,7 @@ def _build_info(folder: Path) -> dict[str, str]:
 
 def _wheels(site: Path) -> list[Distribution]:
     named = distributions(site, *_WHEEL_NAMES)
-    return named if len(named) == 1 else [each for each in named if _is_full_wheel(each)]
+    return named if len(named) == 1 else [wheel for wheel in named if _is_full_wheel(wheel)]
 
 
 def _is_full_wheel(distribution: Distribution) -> bool:

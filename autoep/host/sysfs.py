@@ -25,7 +25,7 @@ _JETSON_CAPABILITIES = {"210": "5.3", "186": "6.2", "194": "7.2", "234": "8.7", 
 
 
 def devices(root: str = "") -> tuple[Device, ...] | None:
-    """None where /sys shows no hardware at all, as in some sandboxes."""
+    """The machine's GPUs and NPUs. None where /sys shows no hardware at all, as in some sandboxes."""
     bus = f"{root}/sys/bus/pci/devices"
     addresses, jetson = entries(bus), _jetson(root)
     on_bus = [device for address in addresses if (device := attempt(_pci_device, f"{bus}/{address}"))]
@@ -62,7 +62,7 @@ def _is_integrated(folder: str, vendor: int) -> bool | None:
         return address == "0000:00:02.0" or (None if address.startswith("0000:00:") else False)
     if vendor == pci.AMD_GRAPHICS:  # only an APU has a sensor for the northbridge's voltage
         sensors = entries(f"{folder}/hwmon")
-        return any(os.path.exists(f"{folder}/hwmon/{each}/in1_input") for each in sensors) if sensors else None
+        return any(os.path.exists(f"{folder}/hwmon/{sensor}/in1_input") for sensor in sensors) if sensors else None
     return vendor != pci.NVIDIA
 
 

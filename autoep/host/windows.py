@@ -27,7 +27,7 @@ if sys.platform == "win32":
     import winreg
 
     def this_machine() -> Machine:
-        """Avoids `platform.uname`, which may start a process."""
+        """This machine, without `platform.uname`, which may start a process."""
         return machine(sys.version, "{}.{}.{}".format(*sys.getwindowsversion()))
 
     def _processor(value: str) -> str | None:
@@ -83,7 +83,7 @@ def _npus() -> list[Device]:
     ids = ctypes.create_unicode_buffer(8192)
     if _library("cfgmgr32").CM_Get_Device_ID_ListW(_COMPUTE_ACCELERATORS, ids, len(ids), _PRESENT_IN_CLASS):
         return []
-    return [npu for each in "".join(ids).upper().split("\0") if (npu := _npu(each))]
+    return [npu for device_id in "".join(ids).upper().split("\0") if (npu := _npu(device_id))]
 
 
 def _npu(device_id: str) -> Device | None:

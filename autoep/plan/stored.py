@@ -121,7 +121,7 @@ def read_plan(data: Mapping[str, Any]) -> PlanState:
 
 
 def _structured(data: Mapping[str, Any]) -> tuple[Candidate, StoredPlan]:
-    """Keys that are not known are passed over, since a later release may add some within one format."""
+    """The chosen candidate and the rest. Unknown keys are passed over, since a later release may add some."""
     if "format" not in data:
         raise ValueError("the key 'format' is missing.")
     check_format(data["format"], PLAN_FORMAT)

@@ -63,7 +63,7 @@ def _cuda(ort_version: str, cuda_version: str | None) -> _Product:
 
 
 def _cudnn(cuda_major: int) -> _Product:
-    """From ORT 1.28 CUDA loads without it, but then fails on the first convolution."""
+    """The cuDNN that a CUDA needs. From ORT 1.28 CUDA loads without it, but then fails on the first convolution."""
     major, files = 9 if cuda_major >= 12 else 8, {major: _file("cudnn", major) for major in (9, 8)}
     return _Product("cuDNN", major, [files[major]], files, _EXTRAS)
 

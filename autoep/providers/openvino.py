@@ -41,7 +41,7 @@ def _check_config(text: str) -> None:
         devices = json.loads(text)
     except (ValueError, RecursionError):
         devices = None
-    if not isinstance(devices, dict) or not all(isinstance(each, dict) for each in devices.values()):
+    if not isinstance(devices, dict) or not all(isinstance(properties, dict) for properties in devices.values()):
         raise ValueError(
             f'expected JSON text such as {{"CPU": {{"NUM_STREAMS": "1"}}}}, not a path; got {quoted(text)}.'
         )

@@ -21,7 +21,7 @@ def profile() -> Any:
 
 
 def profiles_for(config: Provider, prefix: str, sizes: Sizes) -> dict[str, str]:
-    """ORT wants a profile for every free input or for none."""
+    """The profile options for these sizes. ORT wants a profile for every dynamic input or for none."""
     inputs = {name: axes for name, axes in sizes.free_inputs.items() if axes and None not in axes}
     complete = inputs and len(inputs) == len(sizes.free_inputs) and all(map(fits_a_profile, inputs))
     if not complete or any(getattr(config, field) for field in _fields(prefix)):

@@ -50,7 +50,7 @@ class Qnn(Provider):
 
 class ProviderHooks(Hooks[Qnn]):
     def stated(self, config: Qnn) -> Qnn:
-        """QNN refuses to be given both."""
+        """Leave out the backend's type beside its path, since QNN refuses to be given both."""
         return attrs.evolve(config, backend_type=None) if config.backend_path else config
 
     def variant_options(self, config: Qnn) -> Mapping[str, Any]:

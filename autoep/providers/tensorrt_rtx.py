@@ -36,7 +36,7 @@ class ProviderHooks(Hooks[TensorRtRtx]):
     caches = (CacheOption("nv_runtime_cache_path"),)
 
     def stated(self, config: TensorRtRtx) -> TensorRtRtx:
-        """Graph capture is documented as off, but the plugin starts with it on."""
+        """Turn graph capture off. It is documented as off, but the plugin starts with it on."""
         return filled(config, {"enable_cuda_graph": False})
 
     def lowerings(self, config: TensorRtRtx, precision: str | None, device: Device | None) -> list[Lowering]:
@@ -50,7 +50,7 @@ class ProviderHooks(Hooks[TensorRtRtx]):
         return profile_conflicts(config, "nv")
 
     def plugin_obstacle(self, gpus: Sequence[Device]) -> Obstacle | None:
-        """Importing the plugin writes into its folder and loads large libraries."""
+        """Refuse GPUs that it does not support, since importing it writes into its folder and loads large libraries."""
         plugin = SPECS[TensorRtRtx.kind].plugin
         if plugin and gpus and not any(map(_may_be_supported, gpus)):
             return Obstacle(f"TensorRT-RTX does not support the {gpus[0].name}.", plugin.needs)

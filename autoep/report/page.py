@@ -19,7 +19,7 @@ _LONGEST_TEXT = 2000
 
 
 def page(report: Report, strips: Sequence[Strip], anonymous: Callable[[str], str]) -> str:
-    """`anonymous` takes what is private out of each text."""
+    """The page's HTML. `anonymous` takes what is private out of each text."""
 
     def shown(value: object) -> object:
         if isinstance(value, Markup) or not isinstance(value, str):

@@ -59,7 +59,7 @@ def host_rows(host: Host, column: int) -> list[Line]:
 
 
 def host_summary(host: Host) -> list[str]:
-    """Its name if it has one, and what it is."""
+    """A line for the host's name if it has one, and one for what it is."""
     parts = [
         *map(device_summary, host.devices),
         f"{host.os} {host.arch}",

@@ -53,7 +53,7 @@ def _shown(value: object) -> str:
 
 
 def all_hold(conditions: Iterable[Condition], situation: Situation) -> bool | None:
-    """False if any is false, else unknown if any is unknown."""
+    """Whether all hold: false if any is false, else unknown if any is unknown."""
     answer: bool | None = True
     for condition in conditions:
         holds = condition.holds(situation)

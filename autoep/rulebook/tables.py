@@ -70,7 +70,8 @@ def read_rule(data: Mapping[str, Any], source: str | None) -> Rule:
     with checklist.at():
         written = structure(data, RuleTable)
     rule: RuleTable = written or _sound_part(data)
-    targets = tuple(narrowed(rule.target, lambda leaf: not any(target.covers(leaf) for target in rule.except_for)))
+    excepted = {leaf for target in rule.except_for for leaf in target.leaves()}
+    targets = tuple(narrowed(rule.target, lambda leaf: leaf not in excepted)) if excepted else rule.target
     with checklist.at("except_for"):
         if rule.target and not targets:
             raise ValueError("this leaves the rule no target. Remove it, or switch the rule off with enabled = false.")

@@ -55,7 +55,7 @@ def _session_class() -> Any:
 
 
 def _without_folders(folders: Collection[str], providers: Any, provider_options: Any) -> tuple[Any, Any]:
-    """Both of ORT's ways to give options. What is malformed is passed on, for ORT to refuse."""
+    """Take the folders out, in both of ORT's ways to give options. What is malformed is left for ORT to refuse."""
 
     def cleaned(name: object, options: object) -> object:
         return options_without(folders, short_name(str(name)), options) if isinstance(options, Mapping) else options

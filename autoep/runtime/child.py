@@ -23,7 +23,7 @@ _LONGEST_LAST_LINE = 200
 
 
 class ChildDied(SessionError):
-    """It crashed, or was ended for taking too long."""
+    """The child crashed, or was ended for taking too long."""
 
 
 class TimedOut(ChildDied):

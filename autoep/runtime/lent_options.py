@@ -32,7 +32,7 @@ _HISTORIES: WeakKeyDictionary[object, _History] = WeakKeyDictionary()
 
 
 class LentOptions:
-    """Threads that share one object take turns with it."""
+    """A caller's options, on loan. Threads that share one object take turns with it."""
 
     def __init__(self, options: Any) -> None:
         self._options, self._history = options, _HISTORIES.setdefault(options, _History())

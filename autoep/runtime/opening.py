@@ -14,6 +14,7 @@ from autoep.errors import SessionError
 from autoep.facts.chain import Step
 from autoep.facts.host import Host
 from autoep.facts.versions import is_older
+from autoep.facts.workload import Feed
 from autoep.host.plugins import plugin_devices
 from autoep.providers.base import hooks_for
 from autoep.providers.session import LEVELS
@@ -24,8 +25,6 @@ from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.ort import cause_of, import_ort, stdout_to_stderr
 from autoep.selection.availability import obstacle, status_of
 from autoep.selection.decision import Candidate
-
-Feed = dict[str, Any]
 
 log = logging.getLogger("autoep")
 

@@ -17,6 +17,7 @@ from autoep.cache.keys import KeyParts
 from autoep.errors import InputError, SessionError, UsageError
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import ShapesArgument, shape_names
+from autoep.facts.workload import Feed
 from autoep.graph.source import ModelArgument, ModelSource, open_model
 from autoep.host.probe import this_host
 from autoep.plan.plan import Plan, has_reasons, make_plan, state_of
@@ -27,7 +28,7 @@ from autoep.runtime.cache_roots import read_with_default_cache, root_for_plan
 from autoep.runtime.cached import open_cached
 from autoep.runtime.following import callers_options, check_accelerators, mismatches
 from autoep.runtime.lent_options import LentOptions
-from autoep.runtime.opening import Feed, Job, Opened, log, warm
+from autoep.runtime.opening import Job, Opened, log, warm
 from autoep.runtime.ort import import_ort
 from autoep.selection.decide import decide
 from autoep.selection.decision import FAILED, Candidate, Reason
@@ -183,7 +184,7 @@ def _keyed(
 
 
 def _with_leftover_pins(candidate: Candidate, lent: LentOptions | None, source: ModelSource) -> Candidate:
-    """ORT cannot take a fixed size off the caller's options again, so the plan must own up to it."""
+    """The candidate with the fixed sizes that an earlier one left on the caller's options, which ORT cannot remove."""
     if lent is None or not lent.leftover_pins:
         return candidate
     axes, own = shape_names(api.analyse(source).input_shapes), candidate.session_options.free_dimension_overrides or {}

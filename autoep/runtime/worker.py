@@ -12,10 +12,11 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from autoep.facts.host import Host
+from autoep.facts.workload import Feed
 from autoep.host.probe import this_host
 from autoep.runtime.cached import open_cached
 from autoep.runtime.checks import node_counts
-from autoep.runtime.opening import Feed, Job
+from autoep.runtime.opening import Job
 from autoep.runtime.ort import cause_of, import_ort
 from autoep.selection.decision import Candidate
 

@@ -7,9 +7,10 @@ from autoep.analysis.hints.axes import find_free_axes
 from autoep.analysis.hints.inputs import classify_inputs
 from autoep.errors import InputError
 from autoep.facts.shapes import ShapesArgument, pinnable_names, plain_shapes, resolve_sizes
+from autoep.facts.workload import Feed
 from autoep.graph.flow import Flow
 from autoep.graph.source import ModelArgument, ModelSource, open_model
-from autoep.samples.given import Feed, GivenArgument, numpy_type, read_given
+from autoep.samples.given import GivenArgument, numpy_type, read_given
 from autoep.samples.patches import with_needed_sides
 from autoep.samples.sizes import lay_out
 from autoep.samples.usage import find_usage
@@ -32,12 +33,12 @@ def make_calls(
     loaded = (model if isinstance(model, ModelSource) else open_model(model)).model
     graph, flow = loaded.graph, Flow(loaded.graph)
     inputs = classify_inputs(graph, flow)
-    declared = {each.name: each.type.shape for each in inputs}
+    declared = {model_input.name: model_input.type.shape for model_input in inputs}
     sizes = resolve_sizes(plain_shapes(shapes), declared, None, loaded.file_format)
     axes = find_free_axes(inputs, pinnable_names(declared, loaded.file_format))
     sizes = with_needed_sides(sizes, axes, flow)
-    supplied = read_given(given, {each.name: each.type for each in inputs})
-    usages = {each.name: find_usage(each.name, graph, flow) for each in inputs}
+    supplied = read_given(given, {model_input.name: model_input.type for model_input in inputs})
+    usages = {model_input.name: find_usage(model_input.name, graph, flow) for model_input in inputs}
 
     feeds: list[Feed] = []
     doubts: dict[str, Doubt] = {}
@@ -45,17 +46,19 @@ def make_calls(
         own_shapes = {name: own[name].shape for name in own if numpy_type(graph.type_of(name)) is not None}
         for layout in lay_out(inputs, axes, sizes, own_shapes, vary=len(supplied) == 1):
             feed = dict(own)
-            for each in (each for each in inputs if each.name not in own):
-                if (dtype := numpy_type(each.type)) is None:
+            for model_input in (model_input for model_input in inputs if model_input.name not in own):
+                if (dtype := numpy_type(model_input.type)) is None:
                     raise InputError(
-                        f"cannot make a value for the input {quoted(each.name)}, whose type is "
-                        f"{printable(each.type.name)}. Supply it in inputs."
+                        f"cannot make a value for the input {quoted(model_input.name)}, whose type is "
+                        f"{printable(model_input.type.name)}. Supply it in inputs."
                     )
-                if each.name not in layout.shapes:
+                if model_input.name not in layout.shapes:
                     raise InputError(
-                        f"cannot make a value for the input {quoted(each.name)}: the model does not say how many "
-                        "axes it has. Give its whole shape in shapes, or supply it in inputs."
+                        f"cannot make a value for the input {quoted(model_input.name)}: the model does not say how "
+                        "many axes it has. Give its whole shape in shapes, or supply it in inputs."
                     )
-                feed[each.name], doubts[each.name] = make_values(each, usages[each.name], layout, dtype, len(feeds))
+                feed[model_input.name], doubts[model_input.name] = make_values(
+                    model_input, usages[model_input.name], layout, dtype, len(feeds)
+                )
             feeds.append(feed)
     return Calls(feeds, tuple(sorted(doubts, key=lambda name: -doubts[name])))

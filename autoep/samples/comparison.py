@@ -46,9 +46,10 @@ def compare(
 
 
 def _worst(found: Iterable[OutputDifference]) -> OutputDifference:
-    ordered = sorted(found, key=lambda each: -each.error)
+    ordered = sorted(found, key=lambda difference: -difference.error)
     return OutputDifference(
-        ordered[0].error if ordered else 0.0, next((each.wrong for each in ordered if each.wrong), None)
+        ordered[0].error if ordered else 0.0,
+        next((difference.wrong for difference in ordered if difference.wrong), None),
     )
 
 
@@ -91,8 +92,8 @@ def _tensors(expected: NDArray[Any], actual: NDArray[Any], tolerance: float, loo
 
 def _floats(expected: NDArray[Any], actual: NDArray[Any], tolerance: float) -> OutputDifference:
     wide = np.result_type(expected, np.float64)
-    expected, actual = (each.astype(wide).ravel() for each in (expected, actual))
-    expected, actual = (np.where(each.real < _MASKED, -np.inf, each) for each in (expected, actual))
+    expected, actual = (array.astype(wide).ravel() for array in (expected, actual))
+    expected, actual = (np.where(array.real < _MASKED, -np.inf, array) for array in (expected, actual))
     finite = np.isfinite(expected)
     if not np.isfinite(actual[finite]).all():
         return OutputDifference(math.inf, "has NaN or infinite values where the reference is finite")
@@ -110,7 +111,7 @@ def _floats(expected: NDArray[Any], actual: NDArray[Any], tolerance: float) -> O
 def _magnitudes(expected: NDArray[Any], actual: NDArray[Any]) -> OutputDifference:
     if np.isfinite(expected).all() and not np.isfinite(actual).all():
         return OutputDifference(math.inf, "has NaN or infinite values where the reference is finite")
-    usual, found = (_root_mean_square(each[np.isfinite(each)].astype(np.float64)) for each in (expected, actual))
+    usual, found = (_root_mean_square(array[np.isfinite(array)].astype(np.float64)) for array in (expected, actual))
     if expected.size < _FEWEST_FOR_MAGNITUDE or not usual or 1 / _LIKE_MAGNITUDE <= found / usual <= _LIKE_MAGNITUDE:
         return OutputDifference(0.0)
     return OutputDifference(

@@ -11,16 +11,16 @@ from autoep._support.files import StrPath, opened
 from autoep._support.text import printable, quoted, unknown
 from autoep.errors import InputError, UsageError
 from autoep.facts.shapes import shape_text
+from autoep.facts.workload import Feed
 from autoep.graph.types import DATA_TYPES, ValueType
 
-Feed = dict[str, NDArray[Any]]
 GivenArgument = Mapping[str, Any] | Sequence[Mapping[str, Any]] | StrPath
 
 _NUMPY_TYPES = {kind.name: kind.name for kind in DATA_TYPES.values() if kind.code} | {"string": "object"}
 
 
 def numpy_type(declared: ValueType) -> "np.dtype[Any] | None":
-    """None for a sequence, a map, or an element type that NumPy lacks."""
+    """The NumPy type of an input. None for a sequence, a map, or an element type that NumPy lacks."""
     name = _NUMPY_TYPES.get(declared.name.removeprefix("optional(").removesuffix(")"))
     return np.dtype(name) if name else None
 

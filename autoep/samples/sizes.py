@@ -27,33 +27,39 @@ class CallLayout:
         self.inputs, self.shapes = inputs, dict(shapes)
         self._sequence_axes = {axis.input: axis.index for axis in axes if axis.role == "sequence"}
 
-    def length_of(self, each: Input) -> int:
+    def length_of(self, model_input: Input) -> int:
         """How many tokens, samples or frames an input holds."""
-        shape = self.shapes.get(each.name) or (1,)
-        if each.name in self._sequence_axes:
-            return shape[self._sequence_axes[each.name]]
-        if each.kind == "cache":
+        shape = self.shapes.get(model_input.name) or (1,)
+        if model_input.name in self._sequence_axes:
+            return shape[self._sequence_axes[model_input.name]]
+        if model_input.kind == "cache":
             return shape[-2:][0]
-        if "embeds" in each.name and len(shape) == 3:
+        if "embeds" in model_input.name and len(shape) == 3:
             return shape[1]
-        return max((size for index, size in enumerate(shape) if index not in (0, each.width_axis)), default=shape[0])
+        return max(
+            (size for index, size in enumerate(shape) if index not in (0, model_input.width_axis)), default=shape[0]
+        )
 
     @property
     def past(self) -> int:
         """The tokens that are already in the cache."""
-        caches = [each for each in of_kind(self.inputs, "cache") if not is_of_encoder(each.name)]
+        caches = [model_input for model_input in of_kind(self.inputs, "cache") if not is_of_encoder(model_input.name)]
         return self.length_of(caches[0]) if caches else 0
 
     @property
     def new(self) -> int:
         """The tokens that this call adds; 0 if the model takes none."""
-        text = main_tokens(each for each in self.inputs if "position" not in each.name)
-        text = text or next((each for each in self.inputs if "embeds" in each.name), None)
+        text = main_tokens(model_input for model_input in self.inputs if "position" not in model_input.name)
+        text = text or next((model_input for model_input in self.inputs if "embeds" in model_input.name), None)
         return self.length_of(text) if text else 0
 
     @property
     def byte_count(self) -> int:
-        types = ((each.name, numpy_type(each.type)) for each in self.inputs if each.name in self.shapes)
+        types = (
+            (model_input.name, numpy_type(model_input.type))
+            for model_input in self.inputs
+            if model_input.name in self.shapes
+        )
         return sum(math.prod(self.shapes[name]) * dtype.itemsize for name, dtype in types if dtype is not None)
 
 
@@ -98,7 +104,7 @@ def _at_place(sizes: Sizes, place: float) -> Sizes:
 
 def _layout(inputs: list[Input], axes: tuple[FreeAxis, ...], sizes: Sizes, given: Mapping[str, Dims]) -> CallLayout:
     layout = CallLayout(inputs, axes, {**typical_shapes(inputs, axes, sizes), **given})
-    shapes, kinds = layout.shapes, {each.name: each.kind for each in inputs}
+    shapes, kinds = layout.shapes, {model_input.name: model_input.kind for model_input in inputs}
     asked = [axis for axis in axes if (sizes.free_inputs[axis.input] or ())[axis.index] is not None]
     leading = [*asked, *(axis for axis in axes if axis.input in given)]  # of two that disagree, the later counts
     named: dict[str | None, int] = {

@@ -10,7 +10,10 @@ _RANDOM = ops.named("RandomNormal RandomNormalLike RandomUniform RandomUniformLi
 
 
 def tolerance_for(level: PrecisionLevel, lowered: bool, model_precision: str | None) -> float:
-    """`lowered` says that the provider computes below the file's precision, as with TF32 or fp16."""
+    """The error to allow.
+
+    `lowered` says that the provider computes below the file's precision, as with TF32 or fp16.
+    """
     quantized = model_precision not in (None, "fp64", "fp32", "fp16", "bf16")
     if quantized or (lowered and level == "fast"):
         return COARSE

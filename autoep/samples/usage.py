@@ -60,9 +60,9 @@ def _uses(name: str, flow: Flow) -> list[tuple[Node, int]]:
     uses, names = [], [name]
     for tensor in names:
         for node in flow.readers(tensor):
-            slot = node.inputs.index(tensor)
+            slot = flow.slot_of(node, tensor)
             if node.op in _KEEP_VALUES and slot == 0:
-                names += filter(None, node.outputs) if len(names) < _MOST_STEPS else ()
+                names += filter(None, node.outputs[: max(_MOST_STEPS - len(names), 0)])
             elif node.op not in ops.MEASURES and node.outputs:
                 uses.append((node, slot))
     return uses

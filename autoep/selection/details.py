@@ -22,7 +22,7 @@ from autoep.selection.tips import Tip, find_tips
 
 @attrs.frozen(eq=False, repr=False)
 class Details:
-    """Plain data, with no graph behind it. A saved plan has this in place of its problem."""
+    """What is told of a decision, as plain data with no graph behind it. A saved plan has this for its problem."""
 
     model: ModelView
     host: Host

@@ -48,7 +48,7 @@ class Member(NamedTuple):
         return (self.offer.score if self.offer else 0) + shipped + users
 
     def follows(self, rule: Rule) -> bool:
-        """False for a rule that only sets options, all of which were overridden."""
+        """Whether a rule has an effect. One that only sets options has none if all were overridden."""
         kept = any(getattr(self.config, name) == value for name, value in rule.options.items())
         return kept or bool(rule.score or rule.session) or not rule.options
 

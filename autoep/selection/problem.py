@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @attrs.frozen(eq=False, repr=False)
 class Problem:
-    """To ask another question of the same graph, decide on `attrs.evolve(problem, ...)`."""
+    """A model on a host, under a request and rules. To ask another question, decide on `attrs.evolve(problem, ...)`."""
 
     model: "ModelView"  # as it was read; the request's sizes and corrections are laid over it
     host: Host

@@ -16,7 +16,7 @@ def ratios(samples: Sequence[float], against: Sequence[float]) -> list[float]:
 
 
 def beats(samples: Sequence[float], incumbent: Sequence[float]) -> bool:
-    """By more than a tie, and by more than the rounds disagree."""
+    """Whether the samples beat the incumbent by more than a tie, and by more than the rounds disagree."""
     gains = ratios(incumbent, samples)
     if len(gains) < _ENOUGH_ROUNDS:
         return bool(gains) and min(gains) > (_CLEAR_LOSS if len(gains) > 1 else 2)
@@ -26,7 +26,7 @@ def beats(samples: Sequence[float], incumbent: Sequence[float]) -> bool:
 
 
 def has_lost(samples: Sequence[float], leader: Sequence[float]) -> bool:
-    """So clearly that more rounds would be wasted on it."""
+    """Whether the samples lose so clearly that more rounds would be wasted on them."""
     losses = ratios(samples, leader)
     if len(losses) < _ENOUGH_ROUNDS:
         return len(losses) > 1 and min(losses) > _HOPELESS

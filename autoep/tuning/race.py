@@ -50,11 +50,11 @@ class Runner:
 
     @property
     def peak_bytes(self) -> int | None:
-        peaks = [each.peak_bytes for each in self.starts] + [each.peak_bytes for each in self.timings]
+        peaks = [measured.peak_bytes for measured in self.starts] + [measured.peak_bytes for measured in self.timings]
         return max(filter(None, peaks), default=None)
 
     def trial(self) -> Trial:
-        calls = sorted(call for each in self.timings for call in each.calls)
+        calls = sorted(call for timing in self.timings for call in timing.calls)
 
         def middle(values: Sequence[float]) -> float | None:
             return round(statistics.median(values) * 1000, 4) if values else None
@@ -65,11 +65,11 @@ class Runner:
             threads=self.contender.candidate.session_options.intra_op_num_threads,
             verdict=self.verdict or "not tried",
             detail=self.detail,
-            load_ms=middle([each.load for each in self.starts[1:] or self.starts]),
-            first_call_ms=middle([each.first_call for each in self.starts[1:] or self.starts]),
-            median_ms=middle([statistics.median(each.calls) for each in self.timings]),
+            load_ms=middle([start.load for start in self.starts[1:] or self.starts]),
+            first_call_ms=middle([start.first_call for start in self.starts[1:] or self.starts]),
+            median_ms=middle([statistics.median(timing.calls) for timing in self.timings]),
             p95_ms=middle(calls[int(len(calls) * 0.95) :][:1]),
-            cpu_ms=middle([each.cpu / len(each.calls) for each in self.timings]),
+            cpu_ms=middle([timing.cpu / len(timing.calls) for timing in self.timings]),
             peak_mb=self.peak_bytes and round(self.peak_bytes / 1e6, 1),
             nodes=self.starts[0].nodes if self.starts else None,
             error=self.error,
@@ -94,9 +94,9 @@ class Race:
         opening_ends = time.monotonic() + self._left() * _OPENING_SHARE
         with self._children:
             self._open(runners[reference], self._left(), is_reference=True)
-            waiting = [each for each in runners if each is not runners[reference]]
+            waiting = [runner for runner in runners if runner is not runners[reference]]
             for index, runner in enumerate(waiting):
-                if runner.contender.reserve and any(not each.contender.reserve for each in _racing(runners)):
+                if runner.contender.reserve and any(not runner.contender.reserve for runner in _racing(runners)):
                     runner.retire("not tried", "Another provider was asked for.")
                     continue
                 left = opening_ends - time.monotonic()
@@ -136,27 +136,27 @@ class Race:
             runner.retire("wrong", wrong)
 
     def _make_room(self, runners: Sequence[Runner]) -> None:
-        """Sessions wait their turn in memory. Past a share of the machine's, the slowest so far must go."""
+        """Retire the slowest so far, if the sessions that wait their turn hold too much of the machine's memory."""
         racing = _racing(runners)
-        held = sum(each.peak_bytes or 0 for each in racing)
+        held = sum(runner.peak_bytes or 0 for runner in racing)
         memory_gb = self.job.host.memory_gb
         if memory_gb and held > memory_gb * 1e9 * _MEMORY_SHARE and len(racing) > 2:
-            slowest = max(racing[1:], key=lambda each: each.starts[0].first_call)
+            slowest = max(racing[1:], key=lambda runner: runner.starts[0].first_call)
             slowest.retire("slower", "It was the slowest at its first call, and memory was short.")
 
     def _time(self, racing: list[Runner]) -> None:
         eligible = _eligible(racing)
         for number in range(_MOST_ROUNDS if self.goal != "memory" else 3):
-            needed = sum(max(each.pace, _TURN_SECONDS) for each in racing) * 1.3
+            needed = sum(max(runner.pace, _TURN_SECONDS) for runner in racing) * 1.3
             if not racing or (number and needed > self._left()) or (len(racing) == 1 and number >= 3):
                 return
             self.progress(f"round {number + 1}, {len(racing)} left")
             for runner in racing[number % len(racing) :] + racing[: number % len(racing)]:
                 self._take_turn(runner)
             racing = _racing(racing)
-            timed = [each for each in racing if each.costs]
-            contenders = [each for each in timed if each in eligible]
-            leader = min(contenders, key=lambda each: statistics.median(each.costs), default=None)
+            timed = [runner for runner in racing if runner.costs]
+            contenders = [runner for runner in timed if runner in eligible]
+            leader = min(contenders, key=lambda runner: statistics.median(runner.costs), default=None)
             for runner in timed:
                 if leader and has_lost(runner.costs, leader.costs):
                     runner.retire("slower", f"Dropped after {len(runner.costs)} rounds.")
@@ -190,12 +190,12 @@ class Race:
 
 
 def _racing(runners: Sequence[Runner]) -> list[Runner]:
-    return [each for each in runners if each.starts and not each.verdict]
+    return [runner for runner in runners if runner.starts and not runner.verdict]
 
 
 def _eligible(racing: list[Runner]) -> list[Runner]:
     """A reserve may win only if no other is left."""
-    return [each for each in racing if not each.contender.reserve] or racing
+    return [runner for runner in racing if not runner.contender.reserve] or racing
 
 
 def _verdict_on(error: SessionError) -> Verdict:
@@ -208,8 +208,8 @@ def _judge(runners: Sequence[Runner]) -> Runner | None:
     eligible = _eligible(finishers)
     if not eligible:
         return None
-    better = [each for each in eligible[1:] if beats(each.costs, eligible[0].costs)]
-    winner = min(better, key=lambda each: statistics.median(each.costs), default=eligible[0])
+    better = [runner for runner in eligible[1:] if beats(runner.costs, eligible[0].costs)]
+    winner = min(better, key=lambda runner: statistics.median(runner.costs), default=eligible[0])
     for runner in finishers:
         losses = ratios(runner.costs, winner.costs)
         if runner is winner:

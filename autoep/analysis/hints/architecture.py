@@ -1,5 +1,6 @@
 """The family of a model, by where its weights are."""
 
+from autoep._support.text import counted
 from autoep.analysis.hints.inputs import is_attention_product
 from autoep.analysis.hints.weights import weight_count
 from autoep.facts.traits import Architecture
@@ -13,7 +14,7 @@ _NEARBY = 24  # casts, masks and dropout stand between a softmax and its product
 
 
 def count_attention(flow: Flow) -> int:
-    """Fused attention nodes, and softmaxes whose result weights another tensor."""
+    """Count the fused attention nodes, and the softmaxes whose result weights another tensor."""
     return sum(node.op in ops.ATTENTIONS or (node.op in ops.SOFTMAXES and _mixes(node, flow)) for node in flow.nodes)
 
 
@@ -36,7 +37,7 @@ def find_architecture(flow: Flow, attention: int) -> tuple[Architecture | None, 
         for family in (ops.CONVOLUTIONS, ops.RECURRENCES, ops.PRODUCTS | ops.PROJECTING_ATTENTIONS)
     )
     if attention and dense >= _TRANSFORMER_DENSE_SHARE * (convolved + recurrent + dense):
-        return "transformer", f"it has {attention} attention block{'s' * (attention > 1)} among dense layers"
+        return "transformer", f"it has {counted(attention, 'attention block')} among dense layers"
     if present & ops.RECURRENCES and recurrent >= convolved:
         return "recurrent", "recurrent layers hold more weights than convolutions do"
     if not convolved and any(

@@ -26,44 +26,46 @@ _ROLE_WORDS: dict[AxisRole, set[str]] = {
 
 
 def find_free_axes(inputs: list[Input], pinnable: set[str]) -> tuple[FreeAxis, ...]:
-    found = [(each, index, name, _role(each, index, name)) for each, index, name in _free(inputs)]
+    found = [(model_input, index, name, _role(model_input, index, name)) for model_input, index, name in _free(inputs)]
     by_name: dict[str | None, AxisRole] = {
         name: role for _, _, name, role in reversed(found) if role and name in pinnable
     }
     return tuple(
-        FreeAxis(each.name, index, name, role or by_name.get(name), name in pinnable)
-        for each, index, name, role in found
+        FreeAxis(model_input.name, index, name, role or by_name.get(name), name in pinnable)
+        for model_input, index, name, role in found
     )
 
 
 def _free(inputs: list[Input]) -> Iterator[tuple[Input, int, str | None]]:
-    for each in inputs:
+    for model_input in inputs:
         yield from (
-            (each, index, axis) for index, axis in enumerate(each.type.shape or ()) if not isinstance(axis, int)
+            (model_input, index, axis)
+            for index, axis in enumerate(model_input.type.shape or ())
+            if not isinstance(axis, int)
         )
 
 
-def _role(each: Input, index: int, name: str | None) -> AxisRole | None:
-    rank, said = len(each.type.shape or ()), words(name or "")
-    if index == each.width_axis:
+def _role(model_input: Input, index: int, name: str | None) -> AxisRole | None:
+    rank, said = len(model_input.type.shape or ()), words(name or "")
+    if index == model_input.width_axis:
         return "channels"
-    if each.kind == "image":
+    if model_input.kind == "image":
         return "batch" if index == 0 and rank > 3 else "spatial"
     if named := next((role for role, names in _ROLE_WORDS.items() if said & names), None):
         return "batch" if named == "sequence" and index == 0 and rank > 1 and "samples" in said else named
-    if each.kind == "state":
+    if model_input.kind == "state":
         return "batch"
-    if index == 0 and (rank > 1 or each.kind == "other"):
+    if index == 0 and (rank > 1 or model_input.kind == "other"):
         return "batch"
-    if each.kind == "tokens" and rank == 1:  # one text, or a batch of ids
+    if model_input.kind == "tokens" and rank == 1:  # one text, or a batch of ids
         return None
-    is_mask = each.type.name in ("int32", "int64", "bool") and rank == 2
-    return "sequence" if each.kind != "other" or is_mask else None
+    is_mask = model_input.type.name in ("int32", "int64", "bool") and rank == 2
+    return "sequence" if model_input.kind != "other" or is_mask else None
 
 
 def typical_shapes(inputs: list[Input], free_axes: tuple[FreeAxis, ...], sizes: Sizes) -> dict[str, Dims]:
     """A whole shape for each input: the caller's usual sizes, and typical ones for the rest."""
-    by_input = {each.name: each for each in inputs}
+    by_input = {model_input.name: model_input for model_input in inputs}
     decoding, streaming = bool(of_kind(inputs, "cache")), bool(of_kind(inputs, "state"))
     given = {
         (name, index): size.opt
@@ -79,11 +81,14 @@ def typical_shapes(inputs: list[Input], free_axes: tuple[FreeAxis, ...], sizes: 
         shared = axis.name not in (None, "?") and by_input[axis.input].kind != "image"
         chosen.setdefault((axis.input, axis.index), by_name.setdefault(axis.name, size) if shared else size)
     shapes = {}
-    for each in inputs:
-        declared = each.type.shape if each.type.shape is not None else sizes.free_inputs.get(each.name)
+    for model_input in inputs:
+        declared = (
+            model_input.type.shape if model_input.type.shape is not None else sizes.free_inputs.get(model_input.name)
+        )
         if declared is not None:
-            shapes[each.name] = tuple(
-                size if isinstance(size, int) else chosen[each.name, index] for index, size in enumerate(declared)
+            shapes[model_input.name] = tuple(
+                size if isinstance(size, int) else chosen[model_input.name, index]
+                for index, size in enumerate(declared)
             )
     return shapes
 
@@ -95,20 +100,26 @@ def _sum_of_terms(name: str, by_name: Mapping[str | None, int]) -> int | None:
     return sum(sizes) if len(terms) > 1 and all(sizes) else None
 
 
-def _typical(axis: FreeAxis, each: Input, decoding: bool, streaming: bool) -> int:
+def _typical(axis: FreeAxis, model_input: Input, decoding: bool, streaming: bool) -> int:
     if axis.role == "channels":
-        return each.width or 1
+        return model_input.width or 1
     if axis.role == "spatial":
-        height = (each.type.shape or ())[axis.index - 1]
+        height = (model_input.type.shape or ())[axis.index - 1]
         return (
-            LINE_WIDTH if isinstance(height, int) and axis.index - 1 != each.width_axis and height > 1 else IMAGE_SIDE
+            LINE_WIDTH
+            if isinstance(height, int) and axis.index - 1 != model_input.width_axis and height > 1
+            else IMAGE_SIDE
         )
     if axis.role != "sequence":
         return 1
-    if each.kind == "waveform":
+    if model_input.kind == "waveform":
         return STREAMED_SAMPLES if streaming else SAMPLES
-    if each.kind == "spectrogram":
-        return PADDED_FRAMES if each.width_axis == 1 and {"input", "features"} <= words(each.name) else FRAMES
-    if decoding and each.kind in ("tokens", "cache"):  # one new token after the others
-        return 1 if each.kind == "tokens" else TOKENS - 1
-    return 1 if decoding and "embeds" in each.name else TOKENS
+    if model_input.kind == "spectrogram":
+        return (
+            PADDED_FRAMES
+            if model_input.width_axis == 1 and {"input", "features"} <= words(model_input.name)
+            else FRAMES
+        )
+    if decoding and model_input.kind in ("tokens", "cache"):  # one new token after the others
+        return 1 if model_input.kind == "tokens" else TOKENS - 1
+    return 1 if decoding and "embeds" in model_input.name else TOKENS

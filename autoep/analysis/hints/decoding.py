@@ -32,9 +32,9 @@ def find_autoregression(
         return False, "its attention cache carries a stream along, and no token is fed back"
     state = of_kind(inputs, "state")
     if tokens or not of_kind(inputs, "waveform", "spectrogram", "image"):
-        masks = [each.name for each in of_kind(inputs, "other") if _is_square(each)]
+        masks = [model_input.name for model_input in of_kind(inputs, "other") if _is_square(model_input)]
         causal = _has_causal_mask(flow) or any("causal" in words(name) for name in masks)
-        if (causal or masks or (state and tokens)) and any(scores_vocabulary(each, tokens) for each in outputs()):
+        if (causal or masks or (state and tokens)) and any(scores_vocabulary(output, tokens) for output in outputs()):
             if not (causal or state):
                 return None, f"it scores a vocabulary, and whether that is causal depends on {quoted(masks[0])}"
             return True, f"it scores the next token, {'under a causal mask' if causal else 'from a recurrent state'}"
@@ -44,8 +44,11 @@ def find_autoregression(
 
 
 def scores_vocabulary(output: Output, tokens: Input | None) -> bool:
-    """Output layers are often padded, so near the size of the table is enough. With embeddings for input, it is
-    enough to be wider than any hidden state."""
+    """Whether an output has a score for each token.
+
+    Output layers are often padded, so near the size of the table is enough. With embeddings for input, it is
+    enough to be wider than any hidden state.
+    """
     if tokens is None:
         return output.units >= 1000 and not is_embedding_width(output.units)
     return abs(output.units - tokens.vocabulary) <= tokens.vocabulary // 50 and output.units >= SMALLEST_ALPHABET
@@ -92,7 +95,7 @@ def _counts_positions(name: str, flow: Flow) -> bool:
     reach = flow.upstream(name)
     if any(node.op == "Range" for node in reach.passed):
         return True
-    constants = [flow.constants[each].first_values()[:4] for each in reach.names if each in flow.constants]
+    constants = [flow.constants[source].first_values()[:4] for source in reach.names if source in flow.constants]
     return (0, 1, 2, 3) in constants
 
 

@@ -40,7 +40,10 @@ def _parts(graph: Graph, numbers: dict[str, int]) -> Iterator[object]:
 
 
 def _attributes(node: Node) -> list[tuple[str, object]]:
-    """Constants and classical models keep their weights in attributes, where only the size counts."""
+    """The attributes that count.
+
+    Constants and classical models keep their weights in attributes, where only the size counts.
+    """
     if node.op == "Constant":
         return [("value", constant_of(node))]
     found = sorted(node.attributes.items(), key=lambda item: item[0])

@@ -37,12 +37,15 @@ def words(name: str) -> set[str]:
 
 
 def of_kind(inputs: Iterable[Input], *kinds: Kind) -> list[Input]:
-    return [each for each in inputs if each.kind in kinds]
+    return [model_input for model_input in inputs if model_input.kind in kinds]
 
 
 def main_tokens(inputs: Iterable[Input]) -> Input | None:
-    """Positions, segments and speakers are looked up too; the text has the largest table."""
-    return max(of_kind(inputs, "tokens"), key=lambda each: each.vocabulary, default=None)
+    """The input that holds the text.
+
+    Positions, segments and speakers are looked up too; the text has the largest table.
+    """
+    return max(of_kind(inputs, "tokens"), key=lambda model_input: model_input.vocabulary, default=None)
 
 
 def classify_inputs(graph: Graph, flow: Flow) -> list[Input]:
@@ -66,9 +69,7 @@ def _classify(plain: Input, flow: Flow, outputs: Mapping[str, ValueType]) -> Inp
 
 
 def _tokens(plain: Input, reach: Reach, flow: Flow) -> Input | None:
-    tables = [
-        table.dims for node, slot in reach.ends if (table := flow.table_of(node)) and slot == (node.op != ops.EMBEDDING)
-    ]
+    tables = [table.dims for node, slot in reach.ends if (table := flow.table_of(node)) and slot == _index_slot(node)]
     if not tables and any(node.op in ("OneHot", "Equal") for node in reach.passed) and "mask" not in plain.name:
         weights = [flow.weight_of(node) for node, _ in reach.ends[:1] if node.op in ops.PRODUCTS]
         tables = [weight.dims for weight in weights if weight and len(weight.dims) == 2]  # a lookup, spelled out
@@ -78,14 +79,19 @@ def _tokens(plain: Input, reach: Reach, flow: Flow) -> Input | None:
     return plain._replace(kind="tokens", vocabulary=rows, width=width)
 
 
+def _index_slot(lookup: Node) -> int:
+    return 0 if lookup.op == ops.EMBEDDING else 1
+
+
 def _is_cache(plain: Input, reach: Reach, flow: Flow, outputs: Mapping[str, ValueType]) -> bool:
-    """Keys or values of earlier steps: joined with new ones, then attended to with no weights between."""
-    if len(plain.type.shape or "any") < 3:
+    """Whether it holds keys or values of earlier steps: joined with new ones, then attended to with no weights."""
+    rank = len(plain.type.shape) if plain.type.shape else None
+    if rank is not None and rank < 3:
         return False
-    nearest = reach.ends[:2]
-    if any(node.op in ops.ATTENTIONS and slot >= 3 and len(plain.type.shape or "four") >= 4 for node, slot in nearest):
+    nearest, may_have_heads = reach.ends[:2], rank is None or rank >= 4
+    if may_have_heads and any(node.op in ops.ATTENTIONS and slot >= 3 for node, slot in nearest):
         return any(len(node.outputs) > 1 for node, _ in nearest)
-    grown = any(node.op in _GROWS_A_CACHE and len(set(node.inputs)) > 1 for node in reach.passed[:12])
+    grown = any(node.op in _GROWS_A_CACHE and len(set(node.inputs[:8])) > 1 for node in reach.passed[:12])
     attended = bool(nearest) and all(is_attention_product(node, flow) for node, _ in nearest)
     is_mask = any(node.op in ops.SOFTMAXES for node in reach.passed)
     return attended and not is_mask and (grown or _comes_back(plain, reach, outputs) is not None)
@@ -142,7 +148,10 @@ def _is_one_long_axis(shape: Shape) -> bool:
 
 
 def _frames_samples(convolution: Node, kernel: int) -> bool:
-    """Sound has so many samples that a first layer strides over them, or spans very many; a sensor's does not."""
+    """Whether a first layer treats its input as sound.
+
+    Sound has so many samples that a first layer strides over them, or spans very many; a sensor's does not.
+    """
     strides = convolution.attributes.get("strides", ())
     strided = isinstance(strides, tuple) and any(stride != 1 for stride in strides)
     return kernel >= (_SHORTEST_AUDIO_KERNEL if strided else 64)

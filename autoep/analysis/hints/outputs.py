@@ -34,14 +34,14 @@ class Output(NamedTuple):
 
     @property
     def is_vector(self) -> bool:
-        """It has one row for each input of the batch."""
+        """Whether it has one row for each input of the batch."""
         if len(self.shape) == 3:
             return self.shape[1] == 1
         return bool(self.shape) and sum(size != 1 for size in self.shape[1:]) <= 1
 
     @property
     def is_linear(self) -> bool:
-        """It comes straight from a dense or convolutional layer, as scores do and hidden states do not."""
+        """Whether it comes straight from a dense or convolutional layer, as scores do and hidden states do not."""
         layer = self.last is not None and self.last.op in ops.PRODUCTS | ops.CONVOLUTIONS
         return layer and not any("Normalization" in op or op == "Tanh" for op in self.after)
 
@@ -54,7 +54,10 @@ class Output(NamedTuple):
 
 
 def is_embedding_width(width: int) -> bool:
-    """Designers pick round widths; the number of classes is whatever the data set has."""
+    """Whether a width looks like an embedding's.
+
+    Designers pick round widths; the number of classes is whatever the data set has.
+    """
     return 128 <= width <= 4096 and width % 32 == 0
 
 
@@ -82,13 +85,13 @@ def _head(name: str, flow: Flow, trace: Trace, *, past_sums: bool = True) -> tup
         if node is None or node.op in ops.COMPUTE:
             return frozenset(after), node
         operands = node.inputs[: 1 if node.op in _FOLLOW_FIRST else 8]
-        sources = [each for each in operands if each and not flow.weight(each)]
+        sources = [source for source in operands if source and not flow.weight(source)]
         if node.op == "Mul" and len(sources) > 1:  # a quantised layer's scale is computed, but is no second branch
-            sources = [each for each in sources if len(trace.shape(each) or ()) > 1]
+            sources = [source for source in sources if len(trace.shape(source) or ()) > 1]
         if node.op == "Div" and (above := flow.producers.get(node.input(0))) and above.op == "Exp":
             return frozenset({*after, "Softmax"}), node  # spelled out
         if node.op == "Add" and len(sources) > 1 and past_sums:  # two sets of scores, added, are still scores
-            ends = [_head(each, flow, trace, past_sums=False)[1] for each in sources]
+            ends = [_head(source, flow, trace, past_sums=False)[1] for source in sources]
             sources = sources[:1] if all(end and end.op in ops.WEIGHTED for end in ends) else sources
         if len(set(sources)) != 1:
             return frozenset(after), node

@@ -103,7 +103,7 @@ def _grid(default_type: str, scale_name: str, zero_point_name: str, flow: Flow) 
 
 
 def _is_centred(zero_point: Tensor) -> bool | None:
-    """Judged on the first channels, which is all that the reader keeps."""
+    """Whether the zero points are at the centre. Judged on the first channels, which is all that the reader keeps."""
     if not zero_point.head:
         return None
     if not zero_point.type.name.startswith("u"):

@@ -21,14 +21,14 @@ def _packed_count(node: Node) -> int:
 
 def count_parameters(graph: Graph) -> int:
     total = 0
-    for each in graph.nested():
-        tensors = dict(each.initializers)
-        for node in each.nodes:
+    for scope in graph.nested():
+        tensors = dict(scope.initializers)
+        for node in scope.nodes:
             if node.op == "Constant" and node.outputs and (value := constant_of(node)):
                 tensors[node.outputs[0]] = value
             elif node.op in ops.ESTIMATORS:
                 total += sum(map(count_floats, node.attributes.values()))
-        for node in each.nodes:
+        for node in scope.nodes:
             if node.op in ops.PACKED_PRODUCTS and node.input(1) in tensors:  # several weights share a byte
                 total += _packed_count(node)
                 for name in node.inputs[1:4]:  # the packed weights, their scales and their zero points
@@ -41,5 +41,5 @@ def count_floats(attribute: object) -> int:
     if isinstance(attribute, LongList):
         return attribute.floats
     if isinstance(attribute, Tensor):
-        return attribute.size * ("float" in attribute.type.name)
+        return attribute.size if "float" in attribute.type.name else 0
     return sum(isinstance(item, float) for item in attribute) if type(attribute) is tuple else 0

@@ -19,16 +19,19 @@ _FRAMES_A_TOKEN = 2.5  # a speech synthesiser predicts how long each token lasts
 
 def trace_call(graph: Graph, inputs: list[Input], shapes: Mapping[str, Dims], every_branch: bool = False) -> Trace:
     values = {name: Value(shape) for name, shape in shapes.items()}
-    for each in inputs:  # a lone flag is taken as true: in a merged decoder that picks the usual, cached step
-        if each.type.name == "bool" and shapes.get(each.name) in ((), (1,)):
-            values[each.name] = Value(shapes[each.name], (True,))
+    for model_input in inputs:  # a lone flag is taken as true: in a merged decoder that picks the usual, cached step
+        if model_input.type.name == "bool" and shapes.get(model_input.name) in ((), (1,)):
+            values[model_input.name] = Value(shapes[model_input.name], (True,))
     tokens = main_tokens(inputs)
     length = max(shapes.get(tokens.name, ()), default=0) if tokens else 0
     return trace(graph, values, round(length * _FRAMES_A_TOKEN) if length > 1 else _UNKNOWN_SIZE, every_branch)
 
 
 def count_macs(trace: Trace) -> int | None:
-    """Unknown when most layers could not be traced, since a figure that is far too low would mislead the rules."""
+    """The multiply-adds of the call.
+
+    Unknown when most layers could not be traced, since a figure that is far too low would mislead the rules.
+    """
     return None if trace.uncounted > len(trace.work) else sum(count for _, count in trace.work)
 
 

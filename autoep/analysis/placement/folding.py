@@ -61,7 +61,7 @@ class _Folder:
         """The steps of a graph or a body, and its results."""
         steps: list[FoldedNode] = []
         results = self._walk(graph, steps)
-        return simplified(steps, [each.name for each in results]), results
+        return simplified(steps, [operand.name for operand in results]), results
 
     def _walk(self, graph: Graph, steps: list[FoldedNode]) -> list[Operand]:
         self._operands.update((name, _constant(name, tensor)) for name, tensor in graph.initializers.items() if name)
@@ -71,7 +71,7 @@ class _Folder:
             if outputs is None:
                 steps.append((self._control_flow if node.graphs else self._step)(graph, node, inputs))
                 outputs = list(steps[-1].outputs)
-            self._operands.update((name, each) for name, each in zip(node.outputs, outputs, strict=False) if name)
+            self._operands.update((name, operand) for name, operand in zip(node.outputs, outputs, strict=False) if name)
         return list(map(self._operand, graph.outputs))
 
     def _operand(self, name: str) -> Operand:
@@ -88,9 +88,11 @@ class _Folder:
             return [_constant(name, tensor) for name in node.outputs]
         if self._changes_nothing(node, inputs):
             return [first]
-        if node.op in _NEVER_FOLDED or not (all(each.constant for each in inputs) or _measures_fixed(node, first)):
+        if node.op in _NEVER_FOLDED or not (
+            all(operand.constant for operand in inputs) or _measures_fixed(node, first)
+        ):
             return None
-        types, folded = [each.type for each in inputs], []
+        types, folded = [operand.type for operand in inputs], []
         for index, name in enumerate(node.outputs):
             shape, values = self._usual.values.get(name) or (None, None)
             kind = result_type(node, index, types)
@@ -99,7 +101,7 @@ class _Folder:
 
     def _changes_nothing(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
         if node.op in ("Cast", "CastLike") and inputs:
-            return inputs[0].type == result_type(node, 0, [each.type for each in inputs]) != UNKNOWN
+            return inputs[0].type == result_type(node, 0, [operand.type for operand in inputs]) != UNKNOWN
         if node.op == "Expand" and len(inputs) == 2 and node.outputs:
             return inputs[1].constant and inputs[0].static and inputs[0].shape == self._usual.shape(node.outputs[0])
         return node.op in ("Identity", "Dropout")
@@ -107,15 +109,15 @@ class _Folder:
     def _step(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> FoldedNode:
         sizes = node.op in ops.MEASURES or (
             node.op not in _NEVER_FOLDED
-            and all(each.sizes or each.constant for each in inputs)
+            and all(operand.sizes or operand.constant for operand in inputs)
             and all(is_small(self._other.shape(name) or ()) for name in node.outputs)
         )
         opaque = not sizes and _is_opaque(node, inputs)
         unranked = opaque and self._loses_rank(node, inputs)
-        stored = node.op in ops.DEQUANTIZE and all(each.constant for each in inputs)
+        stored = node.op in ops.DEQUANTIZE and all(operand.constant for operand in inputs)
         # Where the tracer knows no rule for a shape, ORT most often does.
-        presumed_static = not opaque and all(each.static for each in inputs)
-        types, outputs = [each.type for each in inputs], []
+        presumed_static = not opaque and all(operand.static for operand in inputs)
+        types, outputs = [operand.type for operand in inputs], []
         for index, name in enumerate(node.outputs):
             shape = self._shape(graph, name, opaque)
             static = presumed_static if shape is None else _is_static(shape)
@@ -126,10 +128,13 @@ class _Folder:
         return FoldedNode(node, inputs, tuple(outputs), 0 if sizes else self._work(node), sizes)
 
     def _loses_rank(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
-        """Only from opset 14 does ORT take a Reshape's rank from the length of its target."""
+        """Whether ORT cannot know the rank of the result.
+
+        Only from opset 14 does ORT take a Reshape's rank from the length of its target.
+        """
         if node.op == "Reshape":
-            return self._opset < 14 and not all(each.constant for each in inputs[1:])
-        return any(each.unranked for each in inputs)
+            return self._opset < 14 and not all(operand.constant for operand in inputs[1:])
+        return any(operand.unranked for operand in inputs)
 
     def _control_flow(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> FoldedNode:
         bodies, captured = [], dict[str, None]()
@@ -137,8 +142,8 @@ class _Folder:
             for name in body.inputs:
                 self.admit(body, name)
             steps, results = self.scope(body)
-            own = {*body.inputs, *(each.name for step in steps for each in step.outputs)}
-            read = [*(name for step in steps for name in step.reads()), *(each.name for each in results)]
+            own = {*body.inputs, *(operand.name for step in steps for operand in step.outputs)}
+            read = [*(name for step in steps for name in step.reads()), *(operand.name for operand in results)]
             captured.update((name, None) for name in read if name not in own)
             bodies.append(steps)
         around = tuple(map(self._operand, captured))
@@ -161,10 +166,10 @@ class _Folder:
         return tuple(self._pins.get(axis) if isinstance(axis, str) else axis for axis in shape)
 
     def _work(self, node: Node) -> int:
-        """Multiply-adds; for an estimator, the numbers that it holds; otherwise the elements written."""
+        """The node's multiply-adds; for an estimator, the numbers that it holds; otherwise the elements written."""
         if node.op in ops.ESTIMATORS:
-            lists = (each for each in node.attributes.values() if isinstance(each, tuple))
-            return 1 + sum(each.floats if isinstance(each, LongList) else len(each) for each in lists)
+            lists = (value for value in node.attributes.values() if isinstance(value, tuple))
+            return 1 + sum(items.floats if isinstance(items, LongList) else len(items) for items in lists)
         written = self._usual.shape(node.outputs[0]) if node.outputs else None
         return self._macs[id(node)] or min(math.prod(written or ()), 2**64) or 1
 
@@ -185,10 +190,13 @@ def _measures_fixed(node: Node, operand: Operand) -> bool:
 
 
 def _is_opaque(node: Node, inputs: tuple[Operand, ...]) -> bool:
-    """ORT infers no sizes through a target shape that is computed in the call, though the tracer does."""
+    """Whether ORT cannot know the shape of the result.
+
+    ORT infers no sizes through a target shape that is computed in the call, though the tracer does.
+    """
     deciding = inputs[_SHAPED_BY[node.op]] if node.op in _SHAPED_BY else ()
-    if node.op in _SHAPED_BY_DATA or not all(each.constant for each in deciding):
+    if node.op in _SHAPED_BY_DATA or not all(operand.constant for operand in deciding):
         return True
     if node.op == "Reshape" and deciding and min(deciding[0].values or [0]) > 0:
         return False
-    return any(each.opaque for each in inputs)
+    return any(operand.opaque for operand in inputs)

@@ -9,10 +9,10 @@ _PADDABLE = named("Conv MaxPool AveragePool")
 
 
 def simplified(steps: list[FoldedNode], results: list[str]) -> list[FoldedNode]:
-    """Without the steps that nothing reads, and with pairs fused."""
+    """The steps without those that nothing reads, and with pairs fused."""
     readers, live = Counter(results), []
     for step in reversed(steps):
-        if any(each.name in readers for each in step.outputs):
+        if any(operand.name in readers for operand in step.outputs):
             readers.update(step.reads())
             live.append(step)
 
@@ -35,11 +35,11 @@ def _fused(first: FoldedNode, second: FoldedNode) -> FoldedNode | None:
     if first.op not in ("Conv", "MatMul", "Pad"):
         return None
     result = first.outputs[0]
-    others = [each for each in second.inputs if each.name != result.name]
+    others = [operand for operand in second.inputs if operand.name != result.name]
     if first.op == "Pad":
         joins = second.op in _PADDABLE and second.input(0).name == result.name and _pads_with_zeros(first)
         return second._replace(inputs=(first.input(0), *second.inputs[1:])) if joins else None
-    if not others or not all(each.constant for each in (*first.inputs[1:], *others)):
+    if not others or not all(operand.constant for operand in (*first.inputs[1:], *others)):
         return None
     if first.op == "Conv":
         joins = second.op == "BatchNormalization" or (
@@ -65,7 +65,10 @@ def _is_per_channel(constant: Operand, result: Operand) -> bool:
 
 
 def _becomes_gemm(product: FoldedNode, bias: Operand) -> bool:
-    """Above rank 2 ORT flattens the batch around the Gemm, for which it needs the sizes."""
+    """Whether ORT fuses a MatMul and its bias.
+
+    Above rank 2 ORT flattens the batch around the Gemm, for which it needs the sizes.
+    """
     left, right = product.input(0), product.input(1)
     flat = len(left.shape or ()) == 2 or (left.static and len(bias.shape or ()) == 1)
     return flat and len(right.shape or ()) == 2 and "float" in left.type

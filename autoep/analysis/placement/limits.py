@@ -18,7 +18,7 @@ _DEFAULTS = {
 }
 
 
-class Setting(NamedTuple):
+class LimitContext(NamedTuple):
     """What a limit may depend on, beyond the node."""
 
     ort_version: tuple[int, ...] | None  # None stands for the newest
@@ -32,24 +32,24 @@ class Setting(NamedTuple):
 class Case(NamedTuple):
     step: FoldedNode
     inputs: list[Operand]  # those that the limit is about
-    setting: Setting
+    context: LimitContext
     taken: Mapping[str, str]  # the operator behind each tensor that the provider has taken so far
     grouped: bool  # DequantizeLinear is part of the node that reads it
 
 
-def applies(limit: Limit, setting: Setting) -> bool:
-    if "before" in limit and not setting.is_before(limit["before"]):
+def applies(limit: Limit, context: LimitContext) -> bool:
+    if "before" in limit and not context.is_before(limit["before"]):
         return False
-    return "below_opset" not in limit or setting.opset < limit["below_opset"]
+    return "below_opset" not in limit or context.opset < limit["below_opset"]
 
 
-def breach(limit: Limit, step: FoldedNode, setting: Setting, taken: Mapping[str, str], grouped: bool) -> str:
+def breach(limit: Limit, step: FoldedNode, context: LimitContext, taken: Mapping[str, str], grouped: bool) -> str:
     """Why the step breaks the limit, or nothing."""
     if "when" in limit and any(_attribute(step, name) != value for name, value in limit["when"].items()):
         return ""
     slots = limit.get("inputs", (0,))
-    inputs = [each for each in (step.inputs if slots == "all" else map(step.input, slots)) if each.name]
-    case = Case(step, inputs, setting, taken, grouped)
+    inputs = [operand for operand in (step.inputs if slots == "all" else map(step.input, slots)) if operand.name]
+    case = Case(step, inputs, context, taken, grouped)
     for key, wanted in limit.items():
         for why in CHECKS[key](case, wanted) if key in CHECKS else ():
             return why
@@ -61,45 +61,48 @@ def _attribute(step: FoldedNode, name: str) -> Any:
 
 
 def _since(case: Case, version: str) -> Iterator[str]:
-    if case.setting.is_before(version):
+    if case.context.is_before(version):
         yield f"needs ONNX Runtime {version}"
 
 
 def _plugin(case: Case, _: bool) -> Iterator[str]:
-    if not case.setting.plugin:
+    if not case.context.plugin:
         yield "only the plugin takes it"
 
 
 def _opset(case: Case, bounds: list[int]) -> Iterator[str]:
-    if not bounds[0] <= case.setting.opset <= bounds[1]:
-        yield f"not at opset {case.setting.opset}"
+    if not bounds[0] <= case.context.opset <= bounds[1]:
+        yield f"not at opset {case.context.opset}"
 
 
 def _types(case: Case, names: list[str]) -> Iterator[str]:
-    return (f"not for {each.type}" for each in case.inputs if each.type not in names and each.type != UNKNOWN)
+    return (
+        f"not for {operand.type}" for operand in case.inputs if operand.type not in names and operand.type != UNKNOWN
+    )
 
 
 def _rank(case: Case, bounds: list[int]) -> Iterator[str]:
-    ranks = (len(each.shape) for each in case.inputs if each.shape is not None)
+    ranks = (len(operand.shape) for operand in case.inputs if operand.shape is not None)
     return (f"not at rank {rank}" for rank in ranks if not bounds[0] <= rank <= bounds[1])
 
 
 def _ranked(case: Case, _: bool) -> Iterator[str]:
-    return ("the rank of an input is not known" for each in case.inputs if each.unranked)
+    return ("the rank of an input is not known" for operand in case.inputs if operand.unranked)
 
 
 def _sizes(case: Case, bounds: list[int]) -> Iterator[str]:
-    sizes = (size for each in case.inputs for size in each.shape or () if size is not None)
+    sizes = (size for operand in case.inputs for size in operand.shape or () if size is not None)
     return (f"not with an axis of {size}" for size in sizes if not bounds[0] <= size <= bounds[1])
 
 
 def _static(case: Case, which: bool | str) -> Iterator[str]:
     axis = _attribute(case.step, "axis") if which == "axis" else None
-    for each in case.inputs:
-        shape = each.shape or (None,)
+    first_axis = 1 if which == "but batch" else 0
+    for operand in case.inputs:
+        shape = operand.shape or (None,)
         if isinstance(axis, int):
             shape = (shape[axis % len(shape)],)
-        if not each.static and (which is True or None in shape[which == "but batch" :]):
+        if not operand.static and (which is True or None in shape[first_axis:]):
             yield "a shape is not fixed"
 
 
@@ -128,7 +131,7 @@ def _without(case: Case, names: list[str]) -> Iterator[str]:
 
 
 def _outputs(case: Case, most: int) -> Iterator[str]:
-    if sum(bool(each.name) for each in case.step.outputs) > most:
+    if sum(bool(operand.name) for operand in case.step.outputs) > most:
         yield "too many outputs"
 
 
@@ -140,7 +143,7 @@ def _padded_axes(case: Case, count: int) -> Iterator[str]:
 
 
 def _after(case: Case, operators: list[str]) -> Iterator[str]:
-    if not any(case.taken.get(each.name) in operators for each in case.inputs):
+    if not any(case.taken.get(operand.name) in operators for operand in case.inputs):
         yield f"only straight after {' or '.join(operators)}"
 
 

@@ -33,7 +33,7 @@ def lay_out(steps: list[FoldedNode], support: Support) -> Partitioning:
         placed.append(_placed(step, why))
         for body, layout in zip(step.bodies, inner.get(index, ()), strict=True):
             if why and not support.enters_subgraphs:
-                placed += (_placed(each, "it does not enter subgraphs") for each in nested(body))
+                placed += (_placed(inner_step, "it does not enter subgraphs") for inner_step in nested(body))
             else:  # a body's first partition continues that of a node which is taken
                 placed += layout.placed
                 partitions += layout.partitions if why else max(layout.partitions - 1, 0)
@@ -73,7 +73,9 @@ def _join_quantizers(steps: list[FoldedNode], refusals: list[str]) -> None:
 
 
 def _groups(steps: list[FoldedNode], refusals: list[str], by_kernel: bool) -> list[list[int]]:
-    """ORT fills a group until only refused nodes that read from it are ready, and then starts the next.
+    """The steps of each partition.
+
+    ORT fills a group until only refused nodes that read from it are ready, and then starts the next.
 
     So a node's round is the most times that any path to it leaves the provider, and each round makes one group.
     """
@@ -83,8 +85,8 @@ def _groups(steps: list[FoldedNode], refusals: list[str], by_kernel: bool) -> li
         if by_kernel and step.sizes:  # sizes are at hand on the CPU, so nothing is copied back for them
             continue
         sources = (made[name] for name in step.reads() if name in made)
-        number = max((before + (inside and bool(why)) for before, inside in sources), default=0)
-        made.update((each.name, (number, not why)) for each in step.outputs)
+        number = max((before + 1 if inside and why else before for before, inside in sources), default=0)
+        made.update((output.name, (number, not why)) for output in step.outputs)
         if not why:
             rounds[number].append(index)
     return list(rounds.values())

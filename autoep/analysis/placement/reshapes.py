@@ -52,12 +52,12 @@ class ReshapeTargets:
         return target if sizes.count(-1) > 1 else target._replace(constant=True, sizes=False, values=tuple(sizes))
 
     def _is_kept(self, size: Operand, data: Operand, index: int) -> bool:
-        """ORT can tell where the size is read off the tensor itself, or is an input's axis that has a name."""
+        """Whether ORT can tell that an axis keeps its size: that is read off the tensor, or is a named input axis."""
         axis = self._axis(data.name, index)
-        values = (each.values.get(size.name) for each in self._traces)
+        values = (trace.values.get(size.name) for trace in self._traces)
         if tuple(value and value.data for value in values) != axis:
             return False
         return self._measured.get(size.name) == data.name or (not data.opaque and axis in self._named_axes)
 
     def _axis(self, name: str, index: int) -> tuple[tuple[int, ...], ...]:
-        return tuple((each.shape(name) or ())[index : index + 1] for each in self._traces)
+        return tuple((trace.shape(name) or ())[index : index + 1] for trace in self._traces)

@@ -44,7 +44,7 @@ class FoldedNode(NamedTuple):
         return self.inputs[slot] if slot < len(self.inputs) else ABSENT
 
     def reads(self) -> list[str]:
-        return [*(each.name for each in self.inputs if not each.constant), *self.captured]
+        return [*(operand.name for operand in self.inputs if not operand.constant), *self.captured]
 
 
 def nested(steps: Iterable[FoldedNode]) -> Iterator[FoldedNode]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from autoep.analysis.placement.limits import Setting, applies, breach
+from autoep.analysis.placement.limits import LimitContext, applies, breach
 from autoep.analysis.placement.steps import FoldedNode
 from autoep.facts.fit import FitQuery, Limit
 from autoep.facts.versions import leading_version, version_key
@@ -25,7 +25,7 @@ class Support:
         self.list = query.operators
         self.enters_subgraphs = self.list.subgraphs == "always" or (self.list.subgraphs == "asked" and query.subgraphs)
         version = leading_version(query.ort_version or "")
-        self._setting = Setting(version_key(version) if version else None, query.plugin, opset)
+        self._context = LimitContext(version_key(version) if version else None, query.plugin, opset)
         self._every = [*self.list.every, *([{"inputs": "all", "static": True}] if query.static_only else [])]
         self._limits: dict[str, list[Limit]] = {}
 
@@ -41,9 +41,9 @@ class Support:
             return "not among its operators"
         if op not in self._limits:
             limits = (*self.list.operators.get(op, ()), *self._every)
-            self._limits[op] = [limit for limit in limits if applies(limit, self._setting)]
+            self._limits[op] = [limit for limit in limits if applies(limit, self._context)]
         for limit in self._limits[op]:
-            if why := breach(limit, step, self._setting, taken, self.list.qdq_groups):
+            if why := breach(limit, step, self._context, taken, self.list.qdq_groups):
                 return why
         return ""
 

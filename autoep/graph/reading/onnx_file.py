@@ -31,7 +31,7 @@ class NotAModel(Exception):
 
 def read_onnx(message: Message) -> tuple[Model, list[ExternalData]]:
     parts: dict[int, list[Any]] = {}
-    reader = _Reader()
+    reader = _OnnxReader()
     for key, value in fields(message):  # only here does a field that overruns mean a file that was cut off
         reader.count_field()
         parts.setdefault(key, []).append(value)
@@ -56,7 +56,7 @@ def _read_opset(message: Message) -> tuple[str, int]:
     return text(entry.get(tag(1), b"")) or "ai.onnx", signed(entry.get(tag(2, VARINT), 0))
 
 
-class _Reader:
+class _OnnxReader:
     def __init__(self) -> None:
         self.external: list[ExternalData] = []
         self.opsets: dict[str, int] = {}  # those that functions import

@@ -68,7 +68,7 @@ def _count(digits: str, default: int) -> int:
 
 
 def read_sparse_tensor(message: Message, external: list[ExternalData]) -> tuple[str, Tensor]:
-    """As the dense tensor that ORT makes of it."""
+    """Read a sparse tensor as the dense one that ORT makes of it."""
     name, kind, dims = "", UNKNOWN_TYPE, list[int]()
     for key, value in fields(message):
         if key == tag(1):

@@ -31,16 +31,18 @@ def read_ort(read: Read, size: int) -> Model:
         model = buffer.table(buffer.root(), 1)
         if not buffer.table(model, 7):
             raise Damaged("it holds no graph")
-        graph = _Reader(buffer).graph(buffer.table(model, 7), 0)
-        opsets = {buffer.string(each, 0) or "ai.onnx": buffer.scalar(each, 1, "q") for each in buffer.tables(model, 1)}
-        metadata = {buffer.string(each, 0): buffer.string(each, 1) for each in buffer.tables(model, 9)}
+        graph = _OrtReader(buffer).graph(buffer.table(model, 7), 0)
+        opsets = {
+            buffer.string(entry, 0) or "ai.onnx": buffer.scalar(entry, 1, "q") for entry in buffer.tables(model, 1)
+        }
+        metadata = {buffer.string(entry, 0): buffer.string(entry, 1) for entry in buffer.tables(model, 9)}
         producer = f"{buffer.string(model, 2)} {buffer.string(model, 3)}".strip()
     except struct.error:
         raise CutOff("an offset in it points past the end") from None
     return Model(graph, FrozenDict(opsets), producer, metadata, "ort", size)
 
 
-class _Reader:
+class _OrtReader:
     def __init__(self, buffer: Buffer) -> None:
         self._buffer = buffer
         self._tally = Tally()
@@ -49,23 +51,23 @@ class _Reader:
         check_nesting(depth)
         buffer = self._buffer
         self._tally.add(nodes=buffer.length(graph, 2), tensors=sum(buffer.length(graph, slot) for slot in (0, 1, 7)))
-        initializers = {buffer.string(each, 0): self._tensor(each) for each in buffer.tables(graph, 0)}
+        initializers = {buffer.string(entry, 0): self._tensor(entry) for entry in buffer.tables(graph, 0)}
         for sparse in buffer.tables(graph, 7):
             values, dims = buffer.table(sparse, 0), tensor_dims(list(buffer.numbers(sparse, 2, "q")))
             initializers[buffer.string(values, 0)] = Tensor(self._tensor(values).type, dims)
         inputs = tuple(name for name in buffer.strings(graph, 5) if name not in initializers)
         outputs = buffer.strings(graph, 6)
         ends = {*inputs, *outputs}
-        named = ((buffer.string(each, 0), each) for each in buffer.tables(graph, 1))
-        types = {name: self._type(buffer.table(each, 2), 0) for name, each in named if name in ends}
+        named = ((buffer.string(entry, 0), entry) for entry in buffer.tables(graph, 1))
+        types = {name: self._type(buffer.table(entry, 2), 0) for name, entry in named if name in ends}
         return Graph(
-            [self._node(each, depth) for each in buffer.tables(graph, 2)], inputs, outputs, initializers, types
+            [self._node(entry, depth) for entry in buffer.tables(graph, 2)], inputs, outputs, initializers, types
         )
 
     def _node(self, node: int, depth: int) -> Node:
         buffer = self._buffer
         self._tally.add(tensors=buffer.length(node, 9), links=buffer.length(node, 8) + buffer.length(node, 10))
-        attributes = {buffer.string(each, 0): self._attribute(each, depth) for each in buffer.tables(node, 10)}
+        attributes = {buffer.string(entry, 0): self._attribute(entry, depth) for entry in buffer.tables(node, 10)}
         graphs = tuple(value for value in attributes.values() if isinstance(value, Graph))
         op = operator_name(buffer.string(node, 2), buffer.string(node, 5))
         return Node(op, buffer.strings(node, 8), buffer.strings(node, 9), attributes, graphs)

@@ -18,7 +18,9 @@ def without_weights(message: Any, depth: int = 0) -> tuple[bytes, int]:
     kind = message.DESCRIPTOR.name
     if kind == "TensorProto":
         return _tensor(message)
-    if kind == "NodeProto" and not any(each.HasField("t") or each.HasField("g") for each in message.attribute):
+    if kind == "NodeProto" and not any(
+        attribute.HasField("t") or attribute.HasField("g") for attribute in message.attribute
+    ):
         data: bytes = message.SerializeToString()
         return data, len(data)
     plain, pieces, size = {}, [], 0

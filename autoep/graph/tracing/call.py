@@ -78,7 +78,10 @@ def replaced(shape: Dims, axis: int, *sizes: int) -> Dims:
 
 
 def broadcast(*shapes: Dims) -> Dims:
-    """Lenient: sizes that clash give the larger, since a typical input size need not be one that the model takes."""
+    """The shape that these broadcast to.
+
+    Lenient: sizes that clash give the larger, since a typical input size need not be one that the model takes.
+    """
     rank = max(map(len, shapes))
     columns = zip(*((1,) * (rank - len(shape)) + shape for shape in shapes), strict=True)
     return tuple(0 if 0 in sizes else max(sizes) for sizes in columns)

@@ -154,7 +154,7 @@ def _einsum_work(call: Call, _: Dims) -> int:
 
 
 def _attention_work(call: Call, result: Dims) -> int:
-    """Scores and mixing each cost one multiply-add for each result element and key."""
+    """The work of attention. Scores and mixing each cost one multiply-add for each result element and key."""
     projects = call.node.op in ops.PROJECTING_ATTENTIONS
     keys = call.shape(0 if projects or not call.has(1) else 1)
     past = {"Attention": 4, ops.MS + "GroupQueryAttention": 3, ops.MS + "MultiHeadAttention": 6}.get(call.node.op, 4)

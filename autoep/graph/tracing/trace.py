@@ -31,7 +31,10 @@ class Trace(NamedTuple):
 
 
 def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool = False) -> Trace:
-    """`every_branch` also gives shapes, but no work, to the branches that this call does not take."""
+    """Follow the shapes of one call through the graph, and count its work.
+
+    `every_branch` also gives shapes, but no work, to the branches that this call does not take.
+    """
     tracer = _Tracer(inputs, unknown_size, every_branch)
     work = tracer.run(graph)
     return Trace(tracer.values, work, unknown_size if tracer.guessed else None, tracer.uncounted)
@@ -117,14 +120,15 @@ class _Tracer:
         else:
             carried = len(given) - node.integer("num_scan_inputs", 1)
             starts = [*given[:carried], *(value and Value(value.shape[1:]) for value in given[carried:])]
-        copies = {each.outputs: each.input(0) for each in body.nodes if each.op == "Identity"}
+        copies = {inner.outputs: inner.input(0) for inner in body.nodes if inner.op == "Identity"}
         unchanged = {copies.get((name,), name) for name in body.outputs}  # only these keep their value at every trip
         for name, value in zip(body.inputs, starts, strict=False):
             self._bind(name, value if name in unchanged else value and Value(value.shape))
         once = self.run(body)
         trips = self._trips(call, body) if is_loop else call.shape(carried)[0]
         work += [(inner, _bounded(count * trips)) for inner, count in once]
-        results = [self.values.get(name) for name in body.outputs[is_loop:]]
+        outputs = body.outputs[1:] if is_loop else body.outputs  # a Loop's first is its condition
+        results = [self.values.get(name) for name in outputs]
         return [
             value and Value(value.shape if index < carried else (trips, *value.shape))
             for index, value in enumerate(results)

@@ -10,8 +10,10 @@ from autoep.analysis.hints.task.clues import Clues, TaskVerdict, found, is_embed
 def audio_task(clues: Clues, sound: Input) -> TaskVerdict:
     takes = f"it takes a {sound.kind}"
     given = clues.input_shapes.get(sound.name, ())
-    carried = {clues.input_shapes.get(each.name) for each in of_kind(clues.inputs, "state", "cache", "other")}
-    outputs = [each for each in clues.outputs if each.is_float and each.shape and each.shape not in carried]
+    carried = {
+        clues.input_shapes.get(model_input.name) for model_input in of_kind(clues.inputs, "state", "cache", "other")
+    }
+    outputs = [output for output in clues.outputs if output.is_float and output.shape and output.shape not in carried]
     if clues.autoregressive:
         return found("speech-recognition", f"{takes}, and decodes tokens")
     if not outputs:

@@ -31,7 +31,7 @@ def found(task: str, evidence: str) -> TaskVerdict:
 
 
 def is_embedding(output: Output) -> bool:
-    """For one vector an input: whether it describes the input, or scores it."""
+    """Whether an output of one vector for each input describes that input, as opposed to scoring it."""
     if output.is_probability or output.says("logits", "prob", "probs", "scores", "label", "labels"):
         return False
     if output.says("embedding", "embeddings", "embeds", "embs", "features", "feature", "pooler"):

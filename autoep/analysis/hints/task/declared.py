@@ -41,6 +41,6 @@ def declared_task(metadata: Mapping[str, str], clues: Clues) -> TaskVerdict | No
 
 def _could_be(task: str, clues: Clues) -> bool:
     """One family serves several tasks: a SegFormer sees, and a Zipformer may tag a whole clip."""
-    if task == "speech-recognition" and all(each.is_vector for each in clues.outputs):
+    if task == "speech-recognition" and all(output.is_vector for output in clues.outputs):
         return False
     return task == "text-to-speech" or bool(of_kind(clues.inputs, "waveform", "spectrogram"))

@@ -22,33 +22,33 @@ def text_task(clues: Clues, tokens: Input) -> TaskVerdict:
     if clues.autoregressive is None:
         return TaskVerdict(None, "text", "it scores a vocabulary, either to fill gaps or to generate")
 
-    per_token = [each for each in outputs if len(each.shape) == 3 and each.is_float and not each.is_vector]
-    if any(scores_vocabulary(each, tokens) for each in per_token):
+    per_token = [output for output in outputs if len(output.shape) == 3 and output.is_float and not output.is_vector]
+    if any(scores_vocabulary(output, tokens) for output in per_token):
         return found("fill-mask", "it scores the whole vocabulary at each token, with no causal mask")
-    if len(outputs) == 2 and all(each.shape[1:] == length and each.is_linear for each in outputs):
+    if len(outputs) == 2 and all(output.shape[1:] == length and output.is_linear for output in outputs):
         return found("question-answering", "it gives two scores for each token: a start and an end")
-    for each in per_token:
-        if each.is_linear and each.width and not is_embedding(each):
-            return found("token-classification", f"it gives {scores(each.width)} for each token")
-    rows = [each for each in outputs if each.is_vector and each.width]
-    for each in rows:
-        if not is_embedding(each) and (each.is_linear or each.is_probability or each.width < 32):
-            return found("text-classification", f"it takes tokens, and gives {scores(each.width)} for the whole text")
-    for each in (*per_token, *rows):
-        if each.width == tokens.width or is_embedding(each):
-            return found("text-embedding", f"it takes tokens, and {quoted(each.name)} is vectors of {each.width}")
+    for output in per_token:
+        if output.is_linear and output.width and not is_embedding(output):
+            return found("token-classification", f"it gives {scores(output.width)} for each token")
+    rows = [output for output in outputs if output.is_vector and output.width]
+    for output in rows:
+        if not is_embedding(output) and (output.is_linear or output.is_probability or output.width < 32):
+            return found("text-classification", f"it takes tokens, and gives {scores(output.width)} for the whole text")
+    for output in (*per_token, *rows):
+        if output.width == tokens.width or is_embedding(output):
+            return found("text-embedding", f"it takes tokens, and {quoted(output.name)} is vectors of {output.width}")
     return TaskVerdict(None, "text", "it takes tokens, but its outputs fit no known task")
 
 
 def _speech(clues: Clues, tokens: Input) -> TaskVerdict | None:
     # Sound has at most a band axis beside time, and is long; an unknown size is 0.
-    long = [each for each in clues.outputs if not 0 < max(each.shape, default=0) < _MEL_BANDS[0]]
-    sounds = [each for each in long if sum(size != 1 for size in each.shape) <= 2 or not all(each.shape)]
-    if any(each.says("audio", "wav", "waveform", "mel", "speech", "pcm") for each in sounds):
+    long = [output for output in clues.outputs if not 0 < max(output.shape, default=0) < _MEL_BANDS[0]]
+    sounds = [output for output in long if sum(size != 1 for size in output.shape) <= 2 or not all(output.shape)]
+    if any(output.says("audio", "wav", "waveform", "mel", "speech", "pcm") for output in sounds):
         return found("text-to-speech", "it takes tokens, and gives audio")
     if sounds and "ConvTranspose" in clues.operators:
         return found("text-to-speech", "it takes tokens, and upsamples them with transposed convolutions")
-    banded = any(len(each.shape) == 3 and set(each.shape[1:]) & set(_MEL_BANDS) for each in clues.outputs)
+    banded = any(len(output.shape) == 3 and set(output.shape[1:]) & set(_MEL_BANDS) for output in clues.outputs)
     if banded and tokens.vocabulary < _LARGEST_ALPHABET and "Conv" in clues.operators:
         return found("text-to-speech", "it takes phonemes, and gives a spectrogram")
     return None
