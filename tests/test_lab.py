@@ -12,7 +12,9 @@ import pytest
 import autoep
 from autoep import providers
 from autoep.host.lookup import find_host
+from autoep.runtime import cached
 from autoep.samples import compare, make_calls
+from tests.support.caching import answer, scaled
 from tests.support.commands import run_autoep
 from tests.support.graphs import cnn, encoder, forest, parse, weight
 from tests.support.ort_options import FULL_TENSORRT
@@ -54,7 +56,8 @@ def test_a_provider_that_is_listed_but_unusable_is_not_chosen():
         with pytest.raises(autoep.AutoEPError, match="No NVIDIA driver"):
             call(cnn(), provider="cuda")
     done = run_autoep("doctor", "--require", "cuda")
-    assert (done.returncode, "No NVIDIA driver" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert "No NVIDIA driver" in done.stdout
 
 
 @gpu_wheel
@@ -92,7 +95,9 @@ def test_openvino_falls_back_on_a_forest(caplog, capfd):
     assert autoep.select(forest()).names == [CPU]
     session = autoep.session(forest(), provider="openvino")
     assert session.run(None, {"x": np.float32([[0, 0], [1, 1]])})[0].tolist() == [0, 2]
-    assert (session.plan.names, caplog.text.count("OpenVINO (CPU) failed"), capfd.readouterr().out) == ([CPU], 1, "")
+    assert session.plan.names == [CPU]
+    assert caplog.text.count("OpenVINO (CPU) failed") == 1
+    assert capfd.readouterr().out == ""
 
 
 @openvino
@@ -115,6 +120,47 @@ def test_openvinos_cache_is_kept_rebuilt_and_keyed_on_the_weights(save, tmp_path
     retrained.graph.initializer[2].raw_data = (-weight(192, 10)).tobytes()
     save(retrained)
     assert len(blobs(retrained)) == 2
+
+
+@pytest.fixture
+def on_openvino(tmp_path):
+    def start(model, **arguments):
+        return autoep.session(model, provider="openvino", cache_dir=tmp_path / "cache", strict=True, **arguments)
+
+    return start
+
+
+@openvino
+def test_a_model_replaced_during_a_start_does_not_poison_an_engine(on_openvino, save, monkeypatch):
+    path, open_candidate = save(scaled(1, nodes=2)), cached.open_candidate
+
+    def after_a_deployment(*arguments):
+        monkeypatch.setattr(cached, "open_candidate", open_candidate)
+        os.replace(save(scaled(2, nodes=2), "newer.onnx"), path)
+        return open_candidate(*arguments)
+
+    monkeypatch.setattr(cached, "open_candidate", after_a_deployment)
+    assert answer(on_openvino(path)) == 2
+    assert answer(on_openvino(save(scaled(1, nodes=2)))) == 1
+
+
+@openvino
+def test_set_providers_does_not_pair_an_old_engine_with_a_retrained_model(on_openvino, save):
+    session = on_openvino(save(scaled(1, nodes=2)))
+    path = save(scaled(2, nodes=2))
+    session.set_providers(session.plan)
+    assert answer(session) == 2
+    assert answer(on_openvino(save(scaled(1, nodes=2), path.name))) == 1
+
+
+@openvino
+def test_an_engine_is_keyed_on_what_can_be_read_of_the_callers_options(on_openvino, save, tmp_path):
+    path, options = save(scaled(1, nodes=2)), onnxruntime.SessionOptions()
+    for _ in range(2):
+        on_openvino(path, sess_options=options)
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    on_openvino(path, sess_options=options)
+    assert len(list((tmp_path / "cache").glob("openvino-*"))) == 2
 
 
 @openvino
@@ -152,7 +198,8 @@ def test_tune_and_doctor_reach_openvino():
 @pytest.mark.parametrize("kind", EMULATORS)
 def test_an_emulator_takes_nodes_when_asked_and_is_never_chosen_unasked(kind, capfd):
     plan = autoep.select(cnn())
-    assert (plan.names, plan.alternatives) == ([CPU], [])
+    assert plan.names == [CPU]
+    assert plan.alternatives == []
     session = autoep.session(cnn(), provider=kind, strict=True, warm_up=True)
     assert capfd.readouterr().out == ""
     assert runs_like_the_cpu(session, cnn(), tolerance=2e-2)
@@ -192,7 +239,8 @@ def test_qnn_with_free_axes_raises_under_strict_and_runs_once_they_are_pinned(ca
     model = cnn("n,3,64,64")
     with pytest.raises(autoep.AutoEPError, match="took no node"):
         autoep.session(model, provider="qnn", strict=True)
-    assert (autoep.session(model, provider="qnn").plan.names, caplog.text.count("took no node")) == ([CPU], 1)
+    assert autoep.session(model, provider="qnn").plan.names == [CPU]
+    assert caplog.text.count("took no node") == 1
     assert len(autoep.session(model, provider="qnn", shapes={"n": 1}, strict=True).plan) == 2
 
 
@@ -201,4 +249,5 @@ def test_qnns_real_crash_is_a_verdict_of_tune(save):
     model = save(parse("(float[0,4] x) => (float[0,4] y) { y = Add(x, x) }"))
     command = [sys.executable, "-m", "autoep", "tune", model, "--provider", "qnn", "--json"]
     data = json.loads(subprocess.check_output(command))
-    assert (data["trials"][0]["verdict"], data["targets"]) == ("crashed", ["cpu"])
+    assert data["trials"][0]["verdict"] == "crashed"
+    assert data["targets"] == ["cpu"]

@@ -19,7 +19,7 @@ class OperatorList(NamedTuple):
     never_alone: frozenset[str]
 
     def __hash__(self) -> int:
-        return hash(self.source)  # its limits are plain dicts
+        return hash(self.source)  # quicker than hashing every limit
 
 
 class FitQuery(NamedTuple):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cache
+from typing import Any
 
 from autoep._support.files import read_shipped, shipped_rules
 from autoep.facts.fit import Limit, OperatorList
@@ -29,9 +30,16 @@ def load_operator_list(name: str) -> OperatorList:
         source=table["source"],
         runs=table["runs"],
         subgraphs=table["subgraphs"],
-        operators=FrozenDict({op: tuple(limits) for op, limits in operators.items()}),
-        every=tuple(table.get("every", ())),
+        operators=FrozenDict({op: _frozen(limits) for op, limits in operators.items()}),
+        every=_frozen(table.get("every", [])),
         qdq_groups=table.get("qdq_groups", False),
         lenient=table.get("lenient", False),
         never_alone=named(table.get("never_alone", "")),
     )
+
+
+def _frozen(value: Any) -> Any:
+    """Every decision in the process shares these."""
+    if isinstance(value, dict):
+        return FrozenDict({key: _frozen(item) for key, item in value.items()})
+    return tuple(map(_frozen, value)) if isinstance(value, list) else value

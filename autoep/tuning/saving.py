@@ -122,7 +122,7 @@ def _closing_comments(table: Item) -> list[Comment | Whitespace]:
 
 def _close_with(table: TomlTable, comments: Sequence[Comment | Whitespace]) -> None:
     for item in comments:
-        table.add(item)
+        table.value.add(item)  # the table's own `add` would indent it
 
 
 def _spelled(table: Table) -> str:

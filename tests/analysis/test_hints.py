@@ -130,7 +130,8 @@ def test_a_mask_that_the_caller_supplies_leaves_the_answer_open(name, answer, ta
     model = encoder("1,16", mask=f"masked = Add(s, {name})", **VOCABULARY_HEAD)
     model.graph.input.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1, 16, 16]))
     hints = autoep.inspect(model)
-    assert (hints.autoregressive, hints.task) == (answer, task)
+    assert hints.autoregressive == answer
+    assert hints.task == task
 
 
 def test_a_cache_of_fixed_size_is_a_cache():
@@ -158,7 +159,8 @@ def test_a_recurrent_cell_that_is_spelled_out_is_state_and_no_decoder():
     text = """(float[1,8] x, float[1,8] p) => (float[1,8] q) {
         a = MatMul(x, w) gate = Sigmoid(a) fresh = Tanh(a) kept = Mul(gate, p) q = Add(kept, fresh) }"""
     hints = autoep.inspect(parse(text, w=weight(8, 8)))
-    assert (hints.autoregressive, "recurrent state" in hints.evidence["autoregressive"]) == (False, True)
+    assert hints.autoregressive is False
+    assert "recurrent state" in hints.evidence["autoregressive"]
 
 
 def test_architecture():
@@ -182,7 +184,8 @@ def test_free_axes_have_roles_and_typical_sizes():
 def test_parameters_and_float_precisions():
     for kind, precision in (("float", "fp32"), ("float16", "fp16")):
         hints = autoep.inspect(cnn(kind=kind))
-        assert (hints.precision, hints.quantization) == (precision, None)
+        assert hints.precision == precision
+        assert hints.quantization is None
         assert hints.parameters == 192 * 3 * 16 + 192 * 192 * 9 + 192 * 10
     brain = parse("(bfloat16[1,8] x) => (bfloat16[1,8] y) { b = Cast<to=16>(w) y = MatMul(x, b) }", w=weight(8, 8))
     assert autoep.inspect(brain).precision == "bf16"
@@ -222,7 +225,9 @@ def test_models_from_orts_own_quantiser(save, tmp_path, quantize, arguments, pre
     getattr(quantization, f"quantize_{quantize}")(save(cnn()), tmp_path / "q.onnx", *samples, **arguments)
     hints = autoep.inspect(tmp_path / "q.onnx")
     found = hints.quantization
-    assert (hints.precision, hints.task, hints.macs) == (precision, "image-classification", autoep.inspect(cnn()).macs)
+    assert hints.precision == precision
+    assert hints.task == "image-classification"
+    assert hints.macs == autoep.inspect(cnn()).macs
     assert (*found.weight_types, *found.activation_types) == facts[:2]
     assert (found.symmetric_weights, found.symmetric_activations, found.per_channel) == facts[2:]
 
@@ -231,7 +236,10 @@ def test_four_bit_weights():
     text = """(float[1,64] x) => (float[1,16] y) {
         y = com.microsoft.MatMulNBits<K=64, N=16, bits=4, block_size=32>(x, w, s) }"""
     hints = autoep.inspect(parse(text, domain="com.microsoft", w=np.zeros((16, 2, 16), np.uint8), s=weight(32)))
-    assert (hints.precision, hints.parameters, hints.macs, hints.quantization.block_size) == ("int4", 1024, 1024, 32)
+    assert hints.precision == "int4"
+    assert hints.parameters == 1024
+    assert hints.macs == 1024
+    assert hints.quantization.block_size == 32
 
 
 def test_special_operators_are_found_inside_subgraphs():
@@ -239,8 +247,11 @@ def test_special_operators_are_found_inside_subgraphs():
         then_branch = t () => (float[4] a) { g = com.microsoft.Gelu(x) a = com.example.Warp(g) },
         else_branch = e () => (float[4] b) { b = com.microsoft.EPContext<source="QNN">(x) }>(c) }"""
     hints = autoep.inspect(parse(text, domain="com.microsoft"))
-    assert (hints.fused_operators, hints.custom_operators) == (("com.microsoft:Gelu",), ("com.example:Warp",))
-    assert (hints.control_flow, hints.precompiled_for, hints.node_count) == (("If",), ("QNN",), 4)
+    assert hints.fused_operators == ("com.microsoft:Gelu",)
+    assert hints.custom_operators == ("com.example:Warp",)
+    assert hints.control_flow == ("If",)
+    assert hints.precompiled_for == ("QNN",)
+    assert hints.node_count == 4
     assert hints.opsets == {"ai.onnx": 18, "com.microsoft": 1}
 
 

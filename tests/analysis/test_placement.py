@@ -75,12 +75,17 @@ def branching(condition="bool c", **weights):
 
 def test_a_graph_that_is_taken_whole_is_one_partition():
     found = fit(cnn(), NETWORK)
-    assert (found.work_share, found.partitions, found.nodes, found.taken, found.cuts) == (1, 1, 7, 7, {})
+    assert found.work_share == 1
+    assert found.partitions == 1
+    assert found.nodes == 7
+    assert found.taken == 7
+    assert found.cuts == {}
 
 
 def test_the_share_is_of_work_and_not_of_nodes():
     found = fit(cnn(), "xnnpack")
-    assert (found.taken, dict(found.cuts)) == (5, {"GlobalAveragePool": 1, "Flatten": 1})
+    assert found.taken == 5
+    assert dict(found.cuts) == {"GlobalAveragePool": 1, "Flatten": 1}
     assert 0.999 < found.work_share < 1
 
 
@@ -254,7 +259,8 @@ def test_partitions_are_counted_as_ort_counts_them(seed):
     model = parse(f"(float[4] x) => ({', '.join(f'float[4] {name}' for name in names[1:])}) {{ {' '.join(lines)} }}")
     support = SimpleNamespace(is_op_supported=lambda node: node.op_type != "Sum")
     real, found = check_partitioning(model.graph, support, False), fit(model, PROGRAM)
-    assert (found.partitions, found.taken) == (real.num_partitions, real.num_supported_nodes)
+    assert found.partitions == real.num_partitions
+    assert found.taken == real.num_supported_nodes
 
 
 def test_what_cannot_be_told_is_none():

@@ -106,11 +106,9 @@ def test_hints_correct_what_was_derived():
     plan = autoep.select(cnn(), host="apple-m2", hints={"task": "tts"})
     model = plan.to_dict()["model"]
     assert plan.names == ["CPUExecutionProvider"]
-    assert (model["task"], model["modality"], model["evidence"]["task"]) == (
-        "text-to-speech",
-        "audio",
-        "given by the caller",
-    )
+    assert model["task"] == "text-to-speech"
+    assert model["modality"] == "audio"
+    assert model["evidence"]["task"] == "given by the caller"
 
 
 def test_variables_stand_in_for_arguments_that_are_left_out(monkeypatch, save, tmp_path):
@@ -118,11 +116,13 @@ def test_variables_stand_in_for_arguments_that_are_left_out(monkeypatch, save, t
     for name, value in {"EXCLUDE": "trt, coreml", "WORKERS": "4", "RULES": rules, "CACHE_DIR": tmp_path / "c"}.items():
         monkeypatch.setenv(f"AUTOEP_{name}", str(value))
     plan = autoep.select(cnn(), host="linux-tensorrt")
-    assert (plan[0], plan.threads) == (("CUDAExecutionProvider", {"prefer_nhwc": "1"}), 2)
+    assert plan[0] == ("CUDAExecutionProvider", {"prefer_nhwc": "1"})
+    assert plan.threads == 2
     assert "AUTOEP_WORKERS=4" in plan.explain()
 
     plan = autoep.select(cnn(), host="linux-tensorrt", exclude=(), workers=1)
-    assert (plan.names[0], plan.threads) == ("TensorrtExecutionProvider", None)
+    assert plan.names[0] == "TensorrtExecutionProvider"
+    assert plan.threads is None
     assert "AUTOEP_WORKERS" not in plan.explain()
 
     monkeypatch.setenv("AUTOEP_PROVIDER", "cpu")

@@ -29,7 +29,9 @@ def test_select_is_silent_writes_nothing_and_imports_nothing_heavy(save, host):
     if not host and runtime.installed_runtime().package != "onnxruntime":
         pytest.skip("only the plain wheel is recognised without importing it")
     done = subprocess.run([sys.executable, "-B", "-c", WATCHED, save(encoder()), host], capture_output=True, text=True)
-    assert (done.returncode, done.stdout, done.stderr) == (0, "", "")
+    assert done.returncode == 0
+    assert done.stdout == ""
+    assert done.stderr == ""
 
 
 def test_threads_get_the_same_plan(save):

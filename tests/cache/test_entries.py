@@ -1,6 +1,5 @@
 """The cache under everything that goes wrong with disks and processes, through the saved optimised graph."""
 
-import json
 import os
 import shutil
 import subprocess
@@ -10,11 +9,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 
 import autoep
 from autoep.cache.entry import CacheEntry
-from autoep.cli import main
 from autoep.errors import SessionError
 from autoep.runtime.cached import with_engines
 from tests.support.graphs import long_chain
@@ -114,7 +111,8 @@ def test_a_full_disk_costs_the_cache_and_not_the_session(start, model, tmp_path)
     done = subprocess.run(
         [sys.executable, "-B", "-c", full + OPEN, model, tmp_path / "cache"], capture_output=True, text=True
     )
-    assert (done.returncode, done.stdout.strip()) == (0, str(model))
+    assert done.returncode == 0
+    assert done.stdout.strip() == str(model)
     assert [start()[0], start()] == [1200, (1200, True)]
 
 
@@ -122,25 +120,12 @@ def test_a_folder_that_cannot_be_written_is_read_or_done_without(start, save, tm
     start()
     shutil.rmtree(tmp_path / "cache" / "locks")
     save("", "cache/locks")  # stops the writes of root too, which rights would not
-    assert (start(), caplog.text) == ((1200, True), "")
+    assert start() == (1200, True)
+    assert caplog.text == ""
     shutil.rmtree(entry_in(tmp_path))
     assert start() == start(cache_dir=save("", "a-file") / "below") == (1200, False)
-    assert ["cannot be written" in caplog.text, "without a cache" in caplog.text] == [True, True]
-
-
-def test_the_command_shows_and_clears_only_what_autoep_made(start, save, tmp_path):
-    def run(*arguments):
-        return json.loads(
-            CliRunner().invoke(main, ["cache", *arguments, "--json", "--cache-dir", tmp_path / "cache"]).stdout
-        )
-
-    assert run()["entries"] == []
-    start()
-    mine = save("keep", "cache/engines/mine.txt")
-    assert [each["kind"] for each in run()["entries"]] == ["graph"]
-    with CacheEntry(entry_in(tmp_path)).locked(1):
-        assert run("clear")["removed"] == []
-    assert (len(run("clear")["removed"]), run()["entries"], mine.read_text()) == (1, [], "keep")
+    assert "cannot be written" in caplog.text
+    assert "without a cache" in caplog.text
 
 
 def test_an_engine_that_no_longer_loads_is_rebuilt_and_one_made_without_a_seal_is_kept(tmp_path):

@@ -9,8 +9,17 @@ import onnx
 import pytest
 
 import autoep
+from autoep import Host
+from autoep.cache.keys import KeyParts, cache_key
+from autoep.facts.chain import Step
+from autoep.facts.host import Device
+from autoep.frozen import FrozenDict
 from autoep.host.lookup import find_host
+from autoep.providers import SessionConfig, TensorRt
+from autoep.selection.decision import Candidate
+from tests.support.caching import APPROXIMATE_GELU, answer, config_entry_rule, save_external, scaled, start
 from tests.support.graphs import cnn
+from tests.support.rule_files import loaded
 
 
 @pytest.fixture
@@ -27,11 +36,6 @@ def retrained():
     weights = model.graph.initializer[1]
     weights.raw_data = weights.raw_data[:-4] + bytes(4)
     return model
-
-
-def save_external(model, path):
-    path.with_name("weights.bin").unlink(missing_ok=True)
-    onnx.save(model, path, save_as_external_data=True, location="weights.bin")
 
 
 @pytest.mark.parametrize("write", [onnx.save, save_external])
@@ -75,3 +79,72 @@ def test_hints_cannot_key_a_cache_and_the_plan_says_so(tmp_path):
 def test_a_cache_folder_that_cannot_be_made_is_one_error(save):
     with pytest.raises(autoep.AutoEPError, match="cannot make the cache folder"):
         autoep.select(cnn(), cache_dir=save("", "a-file") / "below")
+
+
+def test_a_config_entry_is_in_the_key_of_an_engine(folder_for):
+    rules = loaded([config_entry_rule(APPROXIMATE_GELU, "1") | {"target": "coreml"}])
+    assert folder_for(cnn(), rules=rules) != folder_for(cnn())
+
+
+def test_one_callers_approximate_gelu_does_not_reach_another(save, tmp_path):
+    path = save(scaled(1, gelu=True))
+    approximate = start(path, tmp_path / "cache", rules=loaded([config_entry_rule(APPROXIMATE_GELU, "1")]))
+    assert answer(start(path, tmp_path / "cache")) == answer(start(path, False)) != answer(approximate)
+
+
+OTHER_SETTINGS = {
+    "graph_optimization_level": "basic",
+    "intra_op_num_threads": 3,
+    "inter_op_num_threads": 3,
+    "enable_cpu_mem_arena": False,
+    "enable_mem_pattern": False,
+    "config_entries": {"any.new.entry": "1"},
+    "free_dimension_overrides": {"n": 1},
+}
+PARTS = KeyParts("cache", "0" * 64, Host(os="linux", arch="x86_64", ort_package="onnxruntime", ort_version="1.32.0"))
+PLAIN = Candidate((Step("cpu", "CPUExecutionProvider", FrozenDict()),), SessionConfig(), ("cpu",), 0, (), (), (), False)
+
+
+@pytest.mark.parametrize("setting", attrs.fields_dict(SessionConfig))
+def test_every_session_setting_is_in_the_key(setting):
+    other = PLAIN._replace(session_options=SessionConfig(**{setting: OTHER_SETTINGS[setting]}))
+    assert cache_key(other, PARTS) != cache_key(PLAIN, PARTS)
+
+
+def test_a_key_stays_what_it_was():
+    """A change here orphans every user's engines. Raise the key's format on purpose, never by moving a class."""
+    device = Device("gpu", "nvidia", "L4", 24, "8.9")
+    candidate = PLAIN._replace(session_options=SessionConfig(**OTHER_SETTINGS))
+    assert (
+        cache_key(candidate, PARTS._replace(host=attrs.evolve(PARTS.host, devices=(device,)))) == "ce620a714084cddd03bd"
+    )
+
+
+@pytest.fixture
+def tensorrt_folder(tmp_path):
+    def folder(**options):
+        arguments = {"host": "linux-tensorrt", "provider": TensorRt(**options), "cache_dir": tmp_path / "cache"}
+        return autoep.select(cnn(), **arguments)[0][1]["trt_engine_cache_path"]
+
+    return folder
+
+
+def test_a_file_that_an_option_names_is_in_the_key(tensorrt_folder, save):
+    before = tensorrt_folder(trt_int8_calibration_table_name=save("old", "table"))
+    assert tensorrt_folder(trt_int8_calibration_table_name=save("new", "table")) != before
+
+
+@pytest.mark.parametrize(("variable", "matters"), [("ORT_TENSORRT_FP16_ENABLE", True), ("ORT_MIGRAPHX_FP16", False)])
+def test_a_variable_is_in_the_key_of_the_provider_that_reads_it(tensorrt_folder, monkeypatch, variable, matters):
+    before = tensorrt_folder()
+    monkeypatch.setenv(variable, "1")
+    assert (tensorrt_folder() != before) is matters
+
+
+def test_a_file_whose_system_keeps_no_change_time_is_hashed_every_time(folder_for, save, monkeypatch):
+    monkeypatch.setattr("autoep._support.stamps._change_time", lambda *_: 0)
+    path = save(cnn())
+    before, status = folder_for(path), path.stat()
+    save(retrained())
+    os.utime(path, ns=(status.st_atime_ns, status.st_mtime_ns))
+    assert folder_for(path) != before

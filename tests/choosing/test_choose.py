@@ -66,7 +66,8 @@ def test_a_fixed_file_wins_only_where_it_gains_a_provider_and_takes_the_callers_
     free, fixed = save(encoder(), "z.onnx"), save(encoder("1,128"), "a.onnx")
     assert choose([free, fixed], host="linux-cpu")[0] == free
     path, plan = choose([free, fixed], host="apple-m2")
-    assert (path, plan.names[0]) == (fixed, "CoreMLExecutionProvider")
+    assert path == fixed
+    assert plan.names[0] == "CoreMLExecutionProvider"
     assert "takes only input_ids[1, 128]" in plan.explain()
     assert choose([free, fixed], host="apple-m2", shapes={"sequence_length": 128})[0] == fixed
     for shapes in ({"sequence_length": Range(1, 64, 512)}, {"input_ids": [1, 64]}):

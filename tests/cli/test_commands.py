@@ -123,7 +123,8 @@ def test_rules_list_and_check(save):
 def test_a_mistake_gives_a_message_a_status_and_no_output(save, command, status, said):
     paths = {"model": save(cnn(width=8)), "text": save("Entry not found", "page.txt")}
     result = run(*(word.format(**paths) for word in command.split()))
-    assert (result.exit_code, result.stdout) == (status, "")
+    assert result.exit_code == status
+    assert result.stdout == ""
     assert said in result.stderr
     assert paths["text"].read_text() == "Entry not found"
 

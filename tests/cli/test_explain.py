@@ -5,6 +5,7 @@ import json
 import pytest
 from click.shell_completion import ShellComplete
 
+import autoep
 from autoep.cli import main
 from autoep.host.lookup import described_names
 from tests.support.commands import run
@@ -30,7 +31,9 @@ def test_a_folder_shows_the_choice_then_its_plan(save, tmp_path):
     assert all(words in text for words in ("fp16 comes before fp32", "--allow-quantized", "Passed over"))
     data = explained(tmp_path, "--host", "linux-cpu", "--allow-quantized")
     (model,) = data["models"]
-    assert (data["format"], model["path"], len(data["unreadable"])) == (1, str(small), 1)
+    assert data["format"] == 1
+    assert model["path"] == str(small)
+    assert len(data["unreadable"]) == 1
     assert {other["path"] for other in model["others"]} == {str(base), str(half)}
     assert model["plan"] == explained(small, "--host", "linux-cpu")
 
@@ -68,7 +71,8 @@ def test_a_cell_that_cannot_be_had_does_not_end_the_grid(save):
     arguments = [save(cnn()), "--host", "linux-cpu,linux-tensorrt", "--provider", "tensorrt"]
     assert ["error" in row["cells"][0] for row in explained(*arguments)["hosts"]] == [True, False]
     result = run("explain", *arguments, "--precision", "full")
-    assert (result.exit_code, result.stdout.count("cannot [")) == (0, 2)
+    assert result.exit_code == 0
+    assert result.stdout.count("cannot [") == 2
     assert "precision=full" in result.stdout
 
 
@@ -92,7 +96,21 @@ def test_a_saved_plan_holds_with_no_flags_whatever_the_environment(save, saved, 
     model = save(encoder())
     variables = {"AUTOEP_PROVIDER": "cpu", "AUTOEP_WORKERS": "7", "AUTOEP_EXCLUDE": "cuda"}
     result = run("explain", model, "--check", saved(model, *flags.split()), env=variables)
-    assert (result.exit_code, result.stdout.split()[0]) == (0, "Unchanged")
+    assert result.exit_code == 0
+    assert result.stdout.split()[0] == "Unchanged"
+
+
+def test_a_check_remembers_an_exclusion_that_did_not_matter_when_the_plan_was_saved(save, saved):
+    model = save(cnn())
+    plan = saved(model, "--host", "linux-cpu", "--exclude", "cuda")
+    changes = json.loads(run("explain", model, "--check", plan, "--host", "linux-cuda", "--json").stdout)["changes"]
+    assert "chain" not in [change["what"] for change in changes]
+
+
+def test_a_check_remembers_a_typed_config(save):
+    model = save(cnn())
+    plan = autoep.select(model, host="linux-cuda", provider=autoep.providers.Cuda(gpu_mem_limit=2**30))
+    assert run("explain", model, "--check", save(json.dumps(plan.to_dict()), "plan.json")).exit_code == 0
 
 
 def test_a_check_neither_minds_nor_makes_cache_folders(save, saved, tmp_path):
@@ -112,7 +130,8 @@ def test_a_check_neither_minds_nor_makes_cache_folders(save, saved, tmp_path):
 def test_a_flag_overrides_and_the_difference_is_shown(save, saved, flags, changed):
     model = save(cnn())
     result = run("explain", model, "--check", saved(model, "--host", "linux-cuda"), *flags.split())
-    assert (result.exit_code, result.stdout.split()[0]) == (1, "Changed")
+    assert result.exit_code == 1
+    assert result.stdout.split()[0] == "Changed"
     assert changed in result.stdout
 
 
@@ -122,7 +141,8 @@ def test_another_graph_fails_the_check(save, saved):
     assert result.exit_code == 1
     assert "model fingerprint" in [change["what"] for change in json.loads(result.stdout)["changes"]]
     result = run("explain", save(cnn()), "--check", plan)
-    assert (result.exit_code, "no longer applies" in result.stderr) == (1, True)
+    assert result.exit_code == 1
+    assert "no longer applies" in result.stderr
 
 
 def test_a_missing_rule_file_is_named_as_the_cause(save, saved):
@@ -139,7 +159,8 @@ def test_versions_alone_are_mentioned_however_the_file_was_saved(save, encoding)
     data["versions"]["autoep"] = "0.0.1"
     plan = save(json.dumps(data, indent=2).replace("\n", "\r\n").encode(encoding), "plan.json")
     result = run("explain", model, "--check", plan)
-    assert (result.exit_code, "autoep was 0.0.1" in result.stdout) == (0, True)
+    assert result.exit_code == 0
+    assert "autoep was 0.0.1" in result.stdout
 
 
 def test_the_first_stored_plan_can_be_checked(save):
@@ -168,7 +189,8 @@ def test_the_first_stored_plan_can_be_checked(save):
 def test_a_mistake_ends_the_command(save, command, status, said):
     paths = {"model": save(cnn(width=8)), "text": save("Entry not found", "page.txt"), "stored": FIRST_RELEASE}
     result = run("explain", *(word.format(**paths) for word in command.split()))
-    assert (result.exit_code, result.stdout) == (status, "")
+    assert result.exit_code == status
+    assert result.stdout == ""
     assert said in result.stderr
 
 

@@ -23,7 +23,8 @@ from autoep import ModelHints
 )
 def test_a_task_in_a_common_spelling_implies_its_modality(spelling, task, modality):
     for hints in (ModelHints(task=spelling), ModelHints.from_metadata({"task": spelling})):
-        assert (hints.task, hints.modality) == (task, modality)
+        assert hints.task == task
+        assert hints.modality == modality
 
 
 @pytest.mark.parametrize(
@@ -42,7 +43,9 @@ def test_a_task_in_a_common_spelling_implies_its_modality(spelling, task, modali
 )
 def test_metadata_shapes(shape, expected, static):
     hints = ModelHints.from_metadata({"input_shape": shape, "model_size_mb": "13.5", "author": "ignored"})
-    assert (hints.input_shapes, hints.static_shapes, hints.size_mb) == ({"input": expected}, static, 13.5)
+    assert hints.input_shapes == {"input": expected}
+    assert hints.static_shapes == static
+    assert hints.size_mb == 13.5
 
 
 def test_metadata_that_says_nothing_gives_unknowns():

@@ -10,7 +10,7 @@ import pytest
 from onnx import helper
 
 import autoep
-from autoep.graph.reading.limits import MAX_NESTING, MAX_NODES
+from autoep.graph.reading.limits import MAX_LINKS, MAX_NESTING, MAX_NODES, MAX_TENSORS
 from autoep.graph.reading.wire import encoded_varint, tag
 from tests.support import odd_files
 from tests.support.graphs import cnn, parse
@@ -113,6 +113,17 @@ def test_no_file_outside_the_models_folder_is_read_even_to_key_a_cache(save, tmp
 
 def test_the_limit_on_nodes():
     assert f"limit of {MAX_NODES:,}" in error_of(model_around(field(1, b"") * (MAX_NODES + 1)))
+
+
+@pytest.mark.parametrize(
+    ("inputs", "outputs", "limit"), [(4000, 1, MAX_LINKS), (1, 4000, MAX_TENSORS)], ids=["inputs", "outputs"]
+)
+def test_the_limits_count_a_wide_node_in_a_function_once_for_each_call(inputs, outputs, limit):
+    calls = " ".join(f"t{n + 1} = local.F(t{n})" for n in range(4000))
+    model = parse(f"(float[1] t0) => (float[1] t4000) {{ {calls} }}", domain="local")
+    wide = helper.make_node("Wide", ["a"] * inputs, ["b", *(f"unused{n}" for n in range(outputs - 1))])
+    model.functions.append(helper.make_function("local", "F", ["a"], ["b"], [wide], []))
+    assert f"limit of {limit:,}" in error_of(model)
 
 
 def test_the_limit_on_nesting():

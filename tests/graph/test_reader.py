@@ -69,7 +69,8 @@ models = st.builds(helper.make_model, graphs(), doc_string=st.sampled_from(["", 
 
 def assert_same_tensor(ours, theirs):
     array = numpy_helper.to_array(theirs)
-    assert (ours.type.name, ours.dims) == (array.dtype.name, array.shape)
+    assert ours.type.name == array.dtype.name
+    assert ours.dims == array.shape
     assert list(ours.first_values()[:64]) == array.flatten()[:64].tolist()
 
 

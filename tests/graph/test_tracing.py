@@ -109,7 +109,8 @@ def test_a_loop_with_no_count_runs_to_the_bound_in_its_body():
         last, y = Loop<body = step (int64 i, bool go, int64 t, float[1,8] a) => (bool more, int64 u, float[1,8] b) {
             u = Add(t, one) more = Less(u, n) m = MatMul(a, w) b = Tanh(m) }>("", yes, one, x) }"""
     hints = autoep.inspect(parse(text, w=weight(8, 8)))
-    assert (hints.macs, hints.architecture) == (7 * 64, "recurrent")
+    assert hints.macs == 7 * 64
+    assert hints.architecture == "recurrent"
 
 
 def test_work_is_unknown_when_the_shapes_are_lost():

@@ -82,9 +82,15 @@ def test_windows_against_a_stand_in_library(save, tmp_path, monkeypatch):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "win.so", save(WINDOWS, "win.c")], check=True)
     monkeypatch.setattr(windows, "_library", lambda name: ctypes.CDLL(tmp_path / "win.so"))
     emulated, native = (windows.machine(f"3.12.1 [MSC v.1937 64 bit ({cpu})]", "10.0") for cpu in ("AMD64", "ARM64"))
-    assert (emulated.arch, emulated.translated, emulated.cpu_features) == ("x86_64", True, ("avx2",))
-    assert (native.arch, native.translated, native.cpu_features) == ("arm64", False, ("dotprod",))
-    assert (native.cores, native.physical_cores, native.memory_gb) == (8, 4, 17.18)
+    assert emulated.arch == "x86_64"
+    assert emulated.translated is True
+    assert emulated.cpu_features == ("avx2",)
+    assert native.arch == "arm64"
+    assert native.translated is False
+    assert native.cpu_features == ("dotprod",)
+    assert native.cores == 8
+    assert native.physical_cores == 4
+    assert native.memory_gb == 17.18
     assert native.devices == (
         Device("gpu", "amd", "AMD Radeon(TM) 890M", integrated=True),
         Device("gpu", "nvidia", "NVIDIA GeForce RTX 4070", 12, integrated=False),

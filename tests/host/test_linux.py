@@ -147,7 +147,9 @@ def test_devices_are_also_known_by_their_driver(tree, tmp_path):
 
 def test_a_jetson_is_integrated(tree):
     (gpu,) = sysfs.devices(tree({"proc/device-tree/compatible": "nvidia,p3767-0005\0nvidia,tegra234\0"}))
-    assert (gpu.vendor, gpu.integrated, gpu.compute_capability) == ("nvidia", True, "8.7")
+    assert gpu.vendor == "nvidia"
+    assert gpu.integrated is True
+    assert gpu.compute_capability == "8.7"
 
 
 @pytest.mark.parametrize(

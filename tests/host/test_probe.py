@@ -17,7 +17,8 @@ from tests.support.graphs import cnn
 
 def test_the_probe_agrees_with_onnxruntime():
     host = find_host(None)
-    assert (host.origin, host.ort_version) == ("probed", onnxruntime.__version__)
+    assert host.origin == "probed"
+    assert host.ort_version == onnxruntime.__version__
     listed = [status.listed_as or status.name for status in host.providers if not (status.plugin and status.problem)]
     assert sorted(listed) == sorted(onnxruntime.get_available_providers())
 
@@ -36,13 +37,16 @@ def test_the_affinity_mask_is_read_each_time():
         host = find_host(None)
     finally:
         os.sched_setaffinity(0, mask)
-    assert (host.cores, host.core_limit) == (1, "affinity")
+    assert host.cores == 1
+    assert host.core_limit == "affinity"
 
 
 def test_a_system_that_cannot_be_probed_has_unknown_facts():
     done = run_autoep("host", "--json", before="import autoep.host.probe as p; p.system.this_machine = lambda: 1 / 0")
     host = Host.from_dict(json.loads(done.stdout))
-    assert (host.os_version, host.cpu_features, host.memory_gb) == (None, None, None)
+    assert host.os_version is None
+    assert host.cpu_features is None
+    assert host.memory_gb is None
     assert host.cores >= 1
 
 

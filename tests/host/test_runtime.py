@@ -102,7 +102,8 @@ def test_plugins_and_add_ons_are_no_second_wheel(site):
 def test_a_wheel_whose_files_went_with_another_is_named(site):
     site.record("onnxruntime_gpu", "1.32.0")
     host = this_host()
-    assert (host.ort_problem, host.providers) == ("onnxruntime-gpu is installed, but its files are gone.", ())
+    assert host.ort_problem == "onnxruntime-gpu is installed, but its files are gone."
+    assert host.providers == ()
     assert "pip install onnxruntime-gpu" in host.ort_fix
 
 
@@ -110,13 +111,17 @@ def test_a_plugin_without_onnxruntime_is_no_provider(site):
     site.save("", "onnxruntime_qnn/__init__.py")
     site.record("onnxruntime_qnn", "2.7.0", "onnxruntime_qnn/__init__.py")
     host = this_host()
-    assert (host.ort_package, host.ort_problem, host.providers, plugin_devices(QNN)) == (None, None, (), [])
+    assert host.ort_package is None
+    assert host.ort_problem is None
+    assert host.providers == ()
+    assert plugin_devices(QNN) == []
 
 
 def test_the_openvino_wheel_says_what_it_reaches_and_hides_the_plugin(site):
     ort = site.plugin(OPENVINO, built_in=(OPENVINO,))
     assert status_of(OPENVINO) == ProviderStatus(OPENVINO, reaches=("cpu", "gpu"))
-    assert (plugin_devices(OPENVINO), ort.registered) == ([], {})
+    assert plugin_devices(OPENVINO) == []
+    assert ort.registered == {}
 
 
 def test_threads_register_a_plugin_once_under_its_private_name(site, monkeypatch):
@@ -152,7 +157,8 @@ def test_the_caller_may_still_register_webgpu_under_its_usual_name(site):
     ort = site.plugin(WEBGPU)
     before = this_host()
     ort.register_execution_provider_library(WEBGPU, "/libonnxruntime_providers_webgpu.so")
-    assert (this_host(), len(plugin_devices(WEBGPU))) == (before, 1)
+    assert this_host() == before
+    assert len(plugin_devices(WEBGPU)) == 1
 
 
 @pytest.mark.parametrize(
@@ -166,7 +172,9 @@ def test_the_caller_may_still_register_webgpu_under_its_usual_name(site):
 def test_what_a_plugin_reaches_and_by_which_route(site, name, version, kinds, reaches, session_only):
     site.plugin(name, version=version).kinds = kinds
     status = status_of(name)
-    assert (status.reaches, status.session_only, bool(status.listed_as)) == (reaches, session_only, not session_only)
+    assert status.reaches == reaches
+    assert status.session_only == session_only
+    assert bool(status.listed_as) is not session_only
     assert len(plugin_devices(name)) == len(reaches)
     assert all(device.kind != "emulator" for device in this_host().devices)
 
@@ -183,7 +191,8 @@ def test_what_a_plugin_reaches_and_by_which_route(site, name, version, kinds, re
 def test_an_unusable_plugin_has_a_cause_and_a_fix(site, version, behaviour, problem):
     vars(site.plugin(WEBGPU, version=version)).update(behaviour)
     status = status_of(WEBGPU)
-    assert (status.problem, plugin_devices(WEBGPU)) == (f"onnxruntime-ep-webgpu {problem}", [])
+    assert status.problem == f"onnxruntime-ep-webgpu {problem}"
+    assert plugin_devices(WEBGPU) == []
     assert status.fix
 
 

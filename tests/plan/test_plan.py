@@ -72,10 +72,13 @@ def test_the_json_has_the_fixed_keys():
         {"provider": "coreml", "name": "CoreMLExecutionProvider", "options": options},
         {"provider": "cpu", "name": "CPUExecutionProvider", "options": {}},
     ]
-    assert (data["model"]["task"], data["host"]["os"], data["session_options"]) == ("image-classification", "macos", {})
+    assert data["model"]["task"] == "image-classification"
+    assert data["host"]["os"] == "macos"
+    assert data["session_options"] == {}
     assert [each["targets"] for each in data["alternatives"]] == [["coreml.gpu", "cpu"], ["cpu"]]
     offer = next(reason for reason in data["reasons"] if reason["rule"] == "apple.static-vision")
-    assert (offer["target"], offer["effect"]) == ("coreml.ane", "offer")
+    assert offer["target"] == "coreml.ane"
+    assert offer["effect"] == "offer"
 
 
 @pytest.mark.parametrize(

@@ -114,14 +114,17 @@ def test_session_config_fills_real_session_options():
     )
     options = config.to_ort()
     assert options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
-    assert (options.intra_op_num_threads, options.inter_op_num_threads) == (2, 3)
-    assert (options.enable_cpu_mem_arena, options.enable_mem_pattern) == (False, False)
+    assert options.intra_op_num_threads == 2
+    assert options.inter_op_num_threads == 3
+    assert options.enable_cpu_mem_arena is False
+    assert options.enable_mem_pattern is False
 
     base = onnxruntime.SessionOptions()
     base.intra_op_num_threads = 7
     base.add_session_config_entry("a.b", "0")
     assert config.to_ort(base) is base
-    assert (base.intra_op_num_threads, base.inter_op_num_threads) == (7, 3)
+    assert base.intra_op_num_threads == 7
+    assert base.inter_op_num_threads == 3
     assert [base.get_session_config_entry(key) for key in ("a.b", "c.d")] == ["0", "1"]
 
 

@@ -2,12 +2,16 @@
 
 import json
 import pickle
+import pickletools
+import tomllib
 
 import pytest
 
 import autoep
 from autoep import ModelHints, Plan, Range
 from autoep.host.lookup import find_host
+from autoep.plan.plan import state_of
+from autoep.tuning.contenders import Lineup
 from tests.support.commands import run
 from tests.support.graphs import cnn
 from tests.support.released import FIRST_RELEASE, holds, stored
@@ -42,6 +46,17 @@ def test_other_pickled_values():
     assert values["session"] == autoep.providers.SessionConfig(config_entries={"a": "1"})
 
 
+@pytest.mark.parametrize("name", ["plan", "host", "hints", "range", "config", "session"])
+def test_a_new_pickle_names_only_public_places(name):
+    """So that any class can move without breaking what users have pickled."""
+    values = pickle.loads((FIRST_RELEASE / "values.pickle").read_bytes())
+    value = autoep.select(cnn("n,3,64,64"), host="apple-m2") if name == "plan" else values[name]
+    data = pickle.dumps(value, protocol=2)
+    modules = {argument.split()[0] for code, argument, _ in pickletools.genops(data) if code.name == "GLOBAL"}
+    assert {module for module in modules if module.startswith("autoep")} <= {"autoep", "autoep.providers"}
+    assert pickle.loads(data) == value
+
+
 @each_of("host-*.json")
 def test_a_host_snapshot(path):
     assert holds(autoep.select(ModelHints(), host=path).to_dict()["host"], json.loads(path.read_bytes()))
@@ -64,3 +79,10 @@ def test_a_tuning_result_that_chose_the_cpu(tmp_path):
     run("example", tmp_path / "example.onnx")
     tuned = {"host": FIRST_RELEASE / "host-tuned.json", "rules": FIRST_RELEASE / "rules-tuned.toml"}
     assert "(measured)" in autoep.select(tmp_path / "example.onnx", **tuned).explain()
+
+
+def test_tuning_again_replaces_the_result_that_the_first_release_saved(tmp_path):
+    run("example", tmp_path / "example.onnx")
+    problem = state_of(autoep.select(tmp_path / "example.onnx", host=FIRST_RELEASE / "host-tuned.json")).basis
+    saved = tomllib.loads((FIRST_RELEASE / "rules-tuned.toml").read_text("utf-8"))["rule"]
+    assert Lineup(problem).contenders()[0].tables[0]["id"] == saved[0]["id"]

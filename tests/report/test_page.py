@@ -66,14 +66,22 @@ def test_no_home_and_no_user_name(save, page, tmp_path):
     assert str(tmp_path) not in found.source
 
 
+@pytest.mark.parametrize("user", ["nvidia", "cuda", "orin"])
+def test_a_user_named_like_a_word_of_the_page_changes_none_of_its_words(save, page, user):
+    arguments = save(cnn()), "--host", "jetson-orin"
+    assert page(*arguments, env={"LOGNAME": user}).text == page(*arguments, env={"LOGNAME": "aquill"}).text
+
+
 def test_only_a_page_is_overwritten(save, page, tmp_path):
     model, weights = save(cnn(width=8)), save(b"\0\1", "weights.bin")
     (tmp_path / "link.html").symlink_to(model)
     before = model.read_bytes()
     for target in (model, weights, tmp_path / "link.html", tmp_path / "absent" / "page.html", tmp_path):
         result = run("explain", model, "--host", "linux-cpu", "--html", target)
-        assert (result.exit_code, result.stdout) == (1, "")
-    assert (model.read_bytes(), weights.read_bytes()) == (before, b"\0\1")
+        assert result.exit_code == 1
+        assert result.stdout == ""
+    assert model.read_bytes() == before
+    assert weights.read_bytes() == b"\0\1"
     assert page(model, "--host", "linux-cpu").source != page(model, "--host", "apple-m2").source
 
 

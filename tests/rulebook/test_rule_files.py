@@ -59,7 +59,8 @@ def test_a_rule_that_waits_on_an_unknown_fact_is_listed(plan_with):
 
 def test_a_rule_can_name_one_model_by_its_fingerprint(plan_with):
     text = NO_CUDA + f'when.model.fingerprint = "{autoep.inspect(cnn()).fingerprint}"'
-    assert (len(plan_with(text, cnn())), len(plan_with(text, cnn(classes=11)))) == (1, 2)
+    assert len(plan_with(text, cnn())) == 1
+    assert len(plan_with(text, cnn(classes=11))) == 2
 
 
 def test_an_id_replaces_or_switches_off_a_shipped_rule(plan_with):

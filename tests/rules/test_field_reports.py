@@ -120,7 +120,8 @@ def test_free_image_sizes_are_flagged_and_no_search_mode_is_forced():
 def test_pinning_changes_the_answer_and_the_explanation_says_so(host, pinned):
     """https://github.com/immich-app/immich/issues/29559 and https://github.com/funstory-ai/BabelDOC/issues/170"""
     model = cnn("1,3,h,w")
-    assert (head(model, host), head(model, host, shapes=PINS)) == ("cpu", pinned)
+    assert head(model, host) == "cpu"
+    assert head(model, host, shapes=PINS) == pinned
     assert "--shape h=224 --shape w=224" in said(model, host)
 
 

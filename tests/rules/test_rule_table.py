@@ -19,22 +19,14 @@ from autoep.request import Request
 from autoep.rulebook.conditions import all_hold
 from autoep.rulebook.loader import Rules, shipped_rules_for
 from autoep.rulebook.situation import situation_of
-from autoep.rulebook.tables import read_rule
 from autoep.selection.availability import usable_targets
 from tests.support.graphs import cut_by, parse, weight
+from tests.support.rule_files import loaded
 
 SHIPPED = autoep.load_rules()
 # The path that only a user knows, without which the oldest Ryzen AI chips cannot be used.
-XCLBIN = read_rule(
-    {
-        "id": "mine",
-        "target": "vitisai",
-        "effect": "adjust",
-        "when": {"device.family": "phoenix"},
-        "options": {"xclbin": "x"},
-    },
-    "mine.toml",
-)
+_XCLBIN = {"effect": "adjust", "when": {"device.family": "phoenix"}, "options": {"xclbin": "x"}}
+XCLBIN = next(rule for rule in loaded([{"id": "mine", "target": "vitisai", **_XCLBIN}]) if rule.id == "mine")
 _CACHE = tempfile.TemporaryDirectory()
 
 

@@ -299,7 +299,8 @@ def test_weights_larger_than_the_gpus_memory_stay_on_the_cpu():
 def test_autoregressive_and_speech_models_go_to_cuda_but_not_to_core_ml():
     for task in ("text-generation", "text-to-speech", "speech-recognition"):
         model = ModelHints(task=task, static_shapes=True, size_mb=200, macs=10**8)
-        assert (targets(model, "apple-m2"), targets(model, "linux-cuda")) == ("cpu", "cuda | cpu")
+        assert targets(model, "apple-m2") == "cpu"
+        assert targets(model, "linux-cuda") == "cuda | cpu"
 
 
 def test_an_offer_can_stand_despite_an_exclusion_which_is_still_reported(save):

@@ -16,6 +16,7 @@ from autoep.host.lookup import find_host
 from autoep.runtime import sessions
 from tests.support.commands import run_autoep
 from tests.support.graphs import cnn, encoder, fp16_norms, parse, weight
+from tests.support.hosts import on_this_runtime
 
 CPU, AZURE = "CPUExecutionProvider", "AzureExecutionProvider"
 IMAGE = {"x": np.ones((1, 3, 64, 64), np.float32)}
@@ -23,12 +24,6 @@ VERSION = onnxruntime.__version__
 
 sees_placement = pytest.mark.skipif(is_older(VERSION, "1.24"), reason="ORT records placement from 1.24 on")
 has_azure = pytest.mark.skipif(AZURE not in onnxruntime.get_available_providers(), reason="needs the plain wheel")
-
-
-def elsewhere(name):
-    """A host with an accelerator that this machine lacks, on this machine's ORT."""
-    here = find_host(None)
-    return attrs.evolve(find_host(name), ort_package=here.ort_package, ort_version=here.ort_version)
 
 
 def warnings_of(caplog):
@@ -46,11 +41,12 @@ def test_every_form_of_a_model_opens_silently_and_runs(form, save, capfd, caplog
     assert isinstance(session, onnxruntime.InferenceSession)
     assert session.run(None, IMAGE)[0].shape == (1, 10)
     assert autoep.verify(session, session.plan) == session.plan.names == [CPU]
-    assert (capfd.readouterr().out, warnings_of(caplog)) == ("", [])
+    assert capfd.readouterr().out == ""
+    assert warnings_of(caplog) == []
 
 
 def test_each_failed_head_is_logged_once_and_the_cpu_comes_last(caplog, capfd, tmp_path):
-    session = autoep.session(cnn(), host=elsewhere("linux-tensorrt"), cache_dir=tmp_path)
+    session = autoep.session(cnn(), host=on_this_runtime("linux-tensorrt"), cache_dir=tmp_path)
     assert [text.partition(" failed.")[0] for text in warnings_of(caplog)] == ["TensorRT", "CUDA"]
     assert session.plan.names == session.get_providers() == [CPU]
     assert session.plan.explain().startswith("Use  CPU   (as a fallback)\n  Why         Not TensorRT. It failed.")
@@ -60,7 +56,7 @@ def test_each_failed_head_is_logged_once_and_the_cpu_comes_last(caplog, capfd, t
 def test_strict_raises_instead_of_falling_back():
     """https://github.com/microsoft/onnxruntime/issues/17801"""
     with pytest.raises(autoep.AutoEPError, match=r"CUDA failed.*NVIDIA.*drop strict"):
-        autoep.session(cnn(), host=elsewhere("linux-cuda"), provider="cuda", strict=True)
+        autoep.session(cnn(), host=on_this_runtime("linux-cuda"), provider="cuda", strict=True)
 
 
 @has_azure
@@ -110,10 +106,8 @@ def test_bytes_whose_weights_are_elsewhere_need_a_path(tmp_path):
 
 def test_a_saved_plan_runs_and_a_mismatch_is_reported(caplog):
     data = json.loads(json.dumps(autoep.select(cnn(), workers=99, provider="cpu").to_dict()))
-    assert (data["versions"]["onnxruntime"], data["model"]["fingerprint"]) == (
-        VERSION,
-        autoep.inspect(cnn()).fingerprint,
-    )
+    assert data["versions"]["onnxruntime"] == VERSION
+    assert data["model"]["fingerprint"] == autoep.inspect(cnn()).fingerprint
     assert autoep.session(cnn(), plan=Plan.from_dict(data), strict=True).get_session_options().intra_op_num_threads == 1
     assert warnings_of(caplog) == []
 
@@ -170,9 +164,12 @@ def test_verify_names_a_dropped_provider_and_lost_pins():
 
 def test_doctor_runs_the_cpu_and_require_sets_the_status():
     done = run_autoep("doctor", "--json", "--require", "cpu")
-    assert (done.returncode, json.loads(done.stdout)["providers"][0]["works"]) == (0, True)
+    assert done.returncode == 0
+    assert json.loads(done.stdout)["providers"][0]["works"] is True
     done = run_autoep("doctor", "--require", "coreml,vitisai")
-    assert (done.returncode, "not working: " in done.stderr, "Ryzen AI" in done.stdout) == (1, True, True)
+    assert done.returncode == 1
+    assert "not working: " in done.stderr
+    assert "Ryzen AI" in done.stdout
 
 
 @pytest.mark.parametrize(
@@ -186,6 +183,7 @@ def test_doctor_runs_the_cpu_and_require_sets_the_status():
 def test_doctor_survives_an_ort_that_cannot_be_imported(save, tmp_path, broken, said):
     save(broken, "onnxruntime/__init__.py")
     done = run_autoep("doctor", "--timeout", 3 if "sleep" in broken else 60, PYTHONPATH=str(tmp_path))
-    assert (done.returncode, done.stderr) == (0, "")
+    assert done.returncode == 0
+    assert done.stderr == ""
     assert said in " ".join(done.stdout.split())
     assert ("--timeout" if "sleep" in broken else "pip install onnxruntime") in " ".join(done.stdout.split())

@@ -55,7 +55,8 @@ def test_a_provider_that_needs_options_cannot_be_asked_for_by_name_alone():
 def test_several_models_get_a_chain_that_none_excludes():
     assert autoep.select([cnn(), cnn(classes=3)], host="apple-m2") == [ANE, CPU]
     plan = autoep.select([cnn(), encoder()], host="apple-m2")
-    assert (plan, plan.alternatives) == ([CPU], [])
+    assert plan == [CPU]
+    assert plan.alternatives == []
     assert "For model 2: With free axes" in plan.explain()
     assert pickle.loads(pickle.dumps(plan)).to_dict() == plan.to_dict()
 
@@ -69,7 +70,8 @@ def test_options_that_clash_rule_a_chain_out():
 def test_the_heaviest_model_decides_between_safe_chains():
     vad, recogniser = ModelHints(size_mb=2, macs=10**5), ModelHints(size_mb=300, macs=10**10)
     plan = autoep.select([vad, recogniser], host="linux-cuda")
-    assert (plan, plan.threads) == ([CUDA, CPU], None)
+    assert plan == [CUDA, CPU]
+    assert plan.threads is None
     assert autoep.select([vad, vad], host="linux-cuda") == [CPU]
     assert autoep.select([vad, vad], host="linux-cuda", provider="cuda") == [CUDA, CPU]
     assert autoep.select([vad, vad], host="linux-cuda", provider="cpu").alternatives == [[CUDA, CPU]]

@@ -17,3 +17,8 @@ def run_autoep(*arguments, before="", **environment):
     code = f"import sys; {before}\nfrom autoep.cli import main; main()"
     command = [sys.executable, "-c", code, *map(str, arguments)]
     return subprocess.run(command, env=os.environ | environment, capture_output=True, text=True)
+
+
+def run_python(code, *arguments, **options):
+    command = [sys.executable, "-B", "-c", code, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)

@@ -65,7 +65,9 @@ def tuned(monkeypatch):
 def test_the_winner_is_saved_beside_other_rules_and_followed_for_that_model_alone(tuned, save):
     file = save(MINE, "rules.toml")
     plan, trials = tuned(save=file)
-    assert (plan.threads, trials["CPU, 1 thread"]["verdict"], trials["CPU"]["verdict"]) == (1, "won", "slower")
+    assert plan.threads == 1
+    assert trials["CPU, 1 thread"]["verdict"] == "won"
+    assert trials["CPU"]["verdict"] == "slower"
     assert file.read_text("utf-8").startswith(MINE)
     assert tomllib.loads(file.read_text("utf-8"))["rule"][1]["basis"] == "measured"
     assert "Use  CPU   (measured)" in autoep.select(cnn(), rules=file).explain()
@@ -84,7 +86,8 @@ def test_the_winner_is_saved_beside_other_rules_and_followed_for_that_model_alon
 
 def test_a_difference_within_the_noise_keeps_the_rules_choice(tuned):
     plan, trials = tuned(single=0.0099)
-    assert (plan.threads, trials["CPU, 1 thread"]["verdict"]) == (autoep.select(cnn()).threads, "tied")
+    assert plan.threads == autoep.select(cnn()).threads
+    assert trials["CPU, 1 thread"]["verdict"] == "tied"
 
 
 @pytest.mark.parametrize(
@@ -101,7 +104,8 @@ def test_a_crash_a_hang_or_a_wrong_result_is_a_verdict_however_fast(tuned, fault
     """https://github.com/docling-project/docling.rs/issues/324, https://github.com/danielgatis/rembg/issues/677 and
     https://github.com/MemPalace/mempalace/issues/2284"""
     plan, trials = tuned(fault, budget=15 if verdict == "timed out" else 60)
-    assert (trials["CPU, 1 thread"]["verdict"], trials["CPU"]["verdict"]) == (verdict, "won")
+    assert trials["CPU, 1 thread"]["verdict"] == verdict
+    assert trials["CPU"]["verdict"] == "won"
     assert said in trials["CPU, 1 thread"]["detail"]
     assert verdict in plan.explain()
 

@@ -1,6 +1,6 @@
 """The vocabulary in which an operator list says when a provider refuses a node."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from autoep.analysis.placement.steps import FoldedNode, Operand
@@ -70,18 +70,18 @@ def _plugin(case: Case, _: bool) -> Iterator[str]:
         yield "only the plugin takes it"
 
 
-def _opset(case: Case, bounds: list[int]) -> Iterator[str]:
+def _opset(case: Case, bounds: Sequence[int]) -> Iterator[str]:
     if not bounds[0] <= case.context.opset <= bounds[1]:
         yield f"not at opset {case.context.opset}"
 
 
-def _types(case: Case, names: list[str]) -> Iterator[str]:
+def _types(case: Case, names: Sequence[str]) -> Iterator[str]:
     return (
         f"not for {operand.type}" for operand in case.inputs if operand.type not in names and operand.type != UNKNOWN
     )
 
 
-def _rank(case: Case, bounds: list[int]) -> Iterator[str]:
+def _rank(case: Case, bounds: Sequence[int]) -> Iterator[str]:
     ranks = (len(operand.shape) for operand in case.inputs if operand.shape is not None)
     return (f"not at rank {rank}" for rank in ranks if not bounds[0] <= rank <= bounds[1])
 
@@ -90,7 +90,7 @@ def _ranked(case: Case, _: bool) -> Iterator[str]:
     return ("the rank of an input is not known" for operand in case.inputs if operand.unranked)
 
 
-def _sizes(case: Case, bounds: list[int]) -> Iterator[str]:
+def _sizes(case: Case, bounds: Sequence[int]) -> Iterator[str]:
     sizes = (size for operand in case.inputs for size in operand.shape or () if size is not None)
     return (f"not with an axis of {size}" for size in sizes if not bounds[0] <= size <= bounds[1])
 
@@ -106,18 +106,18 @@ def _static(case: Case, which: bool | str) -> Iterator[str]:
             yield "a shape is not fixed"
 
 
-def _constant(case: Case, slots: list[int]) -> Iterator[str]:
+def _constant(case: Case, slots: Sequence[int]) -> Iterator[str]:
     for slot in slots:
         operand = case.step.input(slot)
         if not (operand.stored if case.grouped else operand.constant):
             yield f"input {slot} is not a constant"
 
 
-def _zero(case: Case, slots: list[int]) -> Iterator[str]:
+def _zero(case: Case, slots: Sequence[int]) -> Iterator[str]:
     return (f"input {slot} is not 0" for slot in slots if any(case.step.input(slot).values or ()))
 
 
-def _attributes(case: Case, allowed: Mapping[str, list[Any]]) -> Iterator[str]:
+def _attributes(case: Case, allowed: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     for name, values in allowed.items():
         found, rank = _attribute(case.step, name), len(case.step.input(0).shape or ())
         if name == "axis" and isinstance(found, int) and rank:
@@ -126,7 +126,7 @@ def _attributes(case: Case, allowed: Mapping[str, list[Any]]) -> Iterator[str]:
             yield f"not with this value of `{name}`"
 
 
-def _without(case: Case, names: list[str]) -> Iterator[str]:
+def _without(case: Case, names: Sequence[str]) -> Iterator[str]:
     return (f"not with {name}" for name in names if name in case.step.node.attributes)
 
 
@@ -142,7 +142,7 @@ def _padded_axes(case: Case, count: int) -> Iterator[str]:
         yield f"only along the last {count} axes"
 
 
-def _after(case: Case, operators: list[str]) -> Iterator[str]:
+def _after(case: Case, operators: Sequence[str]) -> Iterator[str]:
     if not any(case.taken.get(operand.name) in operators for operand in case.inputs):
         yield f"only straight after {' or '.join(operators)}"
 

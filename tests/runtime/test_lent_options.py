@@ -1,0 +1,112 @@
+"""A caller's own `SessionOptions`: their settings win, and they get back all that ORT lets autoep give back."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import onnxruntime
+import pytest
+
+import autoep
+from autoep.providers.session import SCALARS, config_entry
+from autoep.runtime.lent_options import LentOptions
+from tests.support.caching import APPROXIMATE_GELU, answer, config_entry_rule, scaled, start
+from tests.support.graphs import cnn
+from tests.support.rule_files import loaded
+
+SPINNING = "session.intra_op.allow_spinning"
+PIN = {"id": "mine.pin", "target": "cpu", "effect": "adjust", "session": {"pin_axes": True}}
+
+
+@pytest.fixture
+def options():
+    return onnxruntime.SessionOptions()
+
+
+def scalars(options):
+    return {name: getattr(options, name) for name in SCALARS}
+
+
+def open_with(options, model=None, **arguments):
+    return autoep.session(model or cnn(), sess_options=options, provider="cpu", cache_dir=False, **arguments)
+
+
+def test_the_callers_setting_wins(options):
+    options.intra_op_num_threads = 3
+    assert open_with(options, workers=99).get_session_options().intra_op_num_threads == 3
+
+
+def test_the_plan_fills_what_the_caller_left(options):
+    assert open_with(options, goal="memory").get_session_options().enable_cpu_mem_arena is False
+
+
+def test_the_callers_entry_wins(options):
+    options.add_session_config_entry(SPINNING, "1")
+    assert config_entry(open_with(options, goal="efficiency").get_session_options(), SPINNING) == "1"
+
+
+def test_the_settings_are_handed_back(options):
+    before = scalars(options)
+    open_with(options, goal="memory", workers=99)
+    assert scalars(options) == before
+
+
+def test_they_are_handed_back_after_a_failure_too(options):
+    before, unknown = scalars(options), cnn()
+    unknown.graph.node[1].op_type = "NoSuchOperator"
+    with pytest.raises(autoep.AutoEPError, match="cannot open"):
+        open_with(options, unknown, goal="memory")
+    assert scalars(options) == before
+
+
+def test_threads_that_share_one_object_hand_it_back(options):
+    before, model = scalars(options), scaled(1, nodes=300).SerializeToString()
+    with ThreadPoolExecutor(4) as pool:
+        sessions = list(pool.map(lambda _: open_with(options, model, goal="memory"), range(24)))
+    assert scalars(options) == before
+    assert not any(session.get_session_options().enable_cpu_mem_arena for session in sessions)
+
+
+def test_an_entry_of_one_plan_does_not_change_the_next_sessions_answers(options):
+    model = scaled(1, nodes=2, gelu=True)
+    approximate = open_with(options, model, rules=loaded([config_entry_rule(APPROXIMATE_GELU, "1")]))
+    assert answer(open_with(options, model)) == answer(open_with(None, model)) != answer(approximate)
+
+
+def test_an_entry_that_was_put_back_is_not_taken_for_the_callers(options):
+    open_with(options, goal="efficiency")
+    assert config_entry(options, SPINNING) == "1"
+    assert config_entry(open_with(options, goal="efficiency").get_session_options(), SPINNING) == "0"
+
+
+def test_no_graph_is_saved_since_their_entries_cannot_be_listed(options, save, tmp_path):
+    start(save(scaled(1)), tmp_path / "cache", sess_options=options)
+    assert list((tmp_path / "cache").glob("graph-*")) == []
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda options: setattr(
+            options, "graph_optimization_level", onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        ),
+        lambda options: setattr(options, "use_deterministic_compute", True),
+        lambda options: options.add_session_config_entry(APPROXIMATE_GELU, "1"),
+        lambda options: options.add_session_config_entry("session.disable_aot_function_inlining", "1"),
+    ],
+)
+def test_what_can_be_read_of_them_keys_an_engine(options, change):
+    before = LentOptions(options).readable_settings([])
+    change(options)
+    assert LentOptions(options).readable_settings([]) != before
+
+
+def test_a_pin_that_cannot_be_taken_off_is_owned_up_to(options):
+    model = cnn("n,3,64,64")
+    open_with(options, model, shapes={"n": 2}, rules=loaded([PIN]))
+    assert "keeps the pins" in " ".join(open_with(options, model).plan.to_dict()["notes"])
+
+
+def test_a_pin_that_clashes_with_an_earlier_one_is_one_error(options):
+    model = cnn("n,3,64,64")
+    open_with(options, model, shapes={"n": 2}, rules=loaded([PIN]))
+    with pytest.raises(autoep.AutoEPError, match="Use new options"):
+        open_with(options, model, shapes={"n": 3}, rules=loaded([PIN]))
