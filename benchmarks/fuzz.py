@@ -1,33 +1,42 @@
-"""Fuzz the inspector: any bytes must give hints or an `AutoEPError`. Needs atheris, and is not part of CI.
+"""Fuzz what autoep reads: any input must give a result or an `AutoEPError`. Needs atheris, and is not part of CI.
 
-python -m benchmarks.fuzz DIR -max_total_time=900 -rss_limit_mb=2048 -timeout=10
+python -m benchmarks.fuzz KIND DIR -max_total_time=900 -rss_limit_mb=2048 -timeout=10
 
-DIR is seeded with the tests' models, less their weights. Further arguments go to libFuzzer.
+KIND is `model`, or a stored file: `plan`, `host` or `rules`. A stored file is a real one with up to four values
+edited, and what loads is also explained and opened with `session`. DIR keeps the inputs; for `model` it is seeded with
+the tests' models, less their weights. Further arguments go to libFuzzer.
 """
 
 import contextlib
+import importlib
 import json
+import logging
+import os
+import pkgutil
 import sys
 import tempfile
+import warnings
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import atheris
 
 with atheris.instrument_imports(include=["autoep"]):
-    import autoep.analysis.derived
-    import autoep.report.explanation
-
     import autoep
-    import autoep.analysis.placement.predictor
-    import autoep.graph.reading.diagnosis
-    import autoep.graph.reading.ort_file
+
+    for module in pkgutil.walk_packages(autoep.__path__, "autoep."):  # now, since autoep imports most of itself late
+        if not module.name.endswith("__main__"):
+            importlib.import_module(module.name)
 
 import onnx
 import onnxruntime
 
-from tests.support import graphs, odd_files
+from tests.support import edits, graphs, odd_files
 
 LARGEST_SEED = 16_000
+MOST_EDITS = 4
 HOSTS = ("apple-m2", "linux-tensorrt", "android", "intel-core-ultra")
 
 
@@ -52,7 +61,7 @@ def write_seeds(folder: Path) -> None:
             seed.unlink()
 
 
-def one_input(data: bytes) -> None:
+def one_model(data: bytes) -> None:
     try:
         plan = autoep.select(data, host=HOSTS[len(data) % len(HOSTS)])
     except autoep.AutoEPError:
@@ -61,8 +70,38 @@ def one_input(data: bytes) -> None:
     json.dumps(plan.to_dict(), allow_nan=False)
 
 
-if __name__ == "__main__":
-    Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
-    write_seeds(Path(sys.argv[1]))
-    atheris.Setup(sys.argv, one_input)
+def one_stored_file(kind: str, folder: str, data: bytes) -> None:
+    provider = atheris.FuzzedDataProvider(data)
+
+    def choose(values: Sequence[Any]) -> Any:
+        if values is edits.ODD_VALUES and provider.ConsumeBool():
+            return provider.ConsumeUnicodeNoSurrogates(provider.ConsumeIntInRange(1, 24))
+        return values[provider.ConsumeIntInRange(0, len(values) - 1)]
+
+    stored = choose(edits.originals()[kind])
+    for _ in range(provider.ConsumeIntInRange(1, MOST_EDITS)):
+        stored = edits.edited(stored, choose)
+    with contextlib.suppress(autoep.AutoEPError):
+        edits.use(kind, stored, folder)
+
+
+def main() -> None:
+    program, kind, inputs, *flags = sys.argv
+    folder = Path(inputs).resolve()
+    folder.mkdir(parents=True, exist_ok=True)
+    logging.getLogger("autoep").disabled = True
+    warnings.simplefilter("ignore")
+    if kind == "model":
+        write_seeds(folder)
+        test = one_model
+    else:
+        scratch = tempfile.mkdtemp()
+        flags.append(f"-artifact_prefix={os.getcwd()}{os.sep}")
+        os.chdir(scratch)  # an edited path may be a relative one
+        test = partial(one_stored_file, kind, scratch)
+    atheris.Setup([program, str(folder), *flags], test)
     atheris.Fuzz()
+
+
+if __name__ == "__main__":
+    main()

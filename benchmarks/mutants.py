@@ -1,4 +1,4 @@
-"""Break the engine and the table in a copy of the tree, one way at a time, and see the property tests fail."""
+"""Break the engine, the cache and the table in a copy of the tree, one way at a time, and see the tests fail."""
 
 import shutil
 import subprocess
@@ -9,9 +9,10 @@ from pathlib import Path
 from benchmarks.report import print_table, target
 
 ROOT = Path(__file__).parent.parent
-LAWS, TABLE = "tests/test_laws.py::test_", "tests/test_rule_table.py::test_"
+LAWS, TABLE = "tests/selection/test_laws.py::test_", "tests/rules/test_rule_table.py::test_"
 FIRES = TABLE + "every_rule_fires_for_some_input_and_changes_its_plan"
 FULL_HOST = LAWS + "2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal"
+SAME_ANSWERS = "tests/cache/test_same_answers.py"
 SELECTION = "autoep/selection/"
 
 # The fault, the file, the text to replace and its replacement, and the test that must notice.
@@ -19,27 +20,27 @@ MUTANTS = [
     (
         "an emulator is chosen unasked",
         SELECTION + "ranking.py",
-        " or is_emulated(member.target, now.host)",
+        " or is_emulated(member.target, member.situation.host)",
         "",
         LAWS + "1_every_chain_names_a_provider_once_and_ends_with_the_cpu",
     ),
     (
         "chains are not checked",
         SELECTION + "ranking.py",
-        "all(may_chain(name.kind, each.target.kind) for each in chain)",
+        "all(may_chain(wanted.kind, member.target.kind) for member in chain)",
         "True",
         FULL_HOST,
     ),
     (
         "a cache option reaches an ORT that is too old",
-        SELECTION + "caching.py",
-        " and not too_new",
+        SELECTION + "candidates.py",
+        "too_new or ",
         "",
         FULL_HOST,
     ),
     (
-        "TensorRT's booleans are digits",
-        "autoep/providers/tensorrt.py",
+        "booleans that must be words are digits",
+        "autoep/providers/specs.py",
         '("False", "True")',
         '("0", "1")',
         LAWS + "2_only_usable_providers_with_options_that_this_ort_parses",
@@ -47,8 +48,8 @@ MUTANTS = [
     (
         "rules keep their file order",
         SELECTION + "decide.py",
-        "sorted(rules, key=lambda rule: rule.id)",
-        "list(rules)",
+        "key=lambda rule: rule.id",
+        "key=lambda rule: 0",
         LAWS + "3_the_order_of_rules_does_not_matter",
     ),
     (
@@ -61,7 +62,7 @@ MUTANTS = [
     (
         "the precision level is ignored",
         SELECTION + "members.py",
-        "*too_low(lowerings, given, now),",
+        "*too_low(lowerings, given, situation.request.precision),",
         "",
         LAWS + "6_full_lowers_nothing",
     ),
@@ -80,6 +81,62 @@ MUTANTS = [
         FIRES + "[amd.migraphx-fp16]",
     ),
     ("two rules tie", "rules/apple.toml", "priority = 1\n", "", TABLE + "no_two_rules_tie_on_an_option"),
+    (
+        "the key leaves out the session's settings",
+        "autoep/cache/keys.py",
+        "set_fields(candidate.session_options)",
+        "None",
+        SAME_ANSWERS,
+    ),
+    (
+        "the key leaves out external weights",
+        "autoep/cache/digests.py",
+        "for path in source.files",
+        "for path in source.files[:1]",
+        SAME_ANSWERS,
+    ),
+    (
+        "weights that cannot be read are cached",
+        "autoep/analysis/model.py",
+        "return self.model.has_all_weights",
+        "return True",
+        SAME_ANSWERS,
+    ),
+    (
+        "a model replaced during a start goes unnoticed",
+        "autoep/runtime/cached.py",
+        "job.weights.check_unchanged()",
+        "pass",
+        SAME_ANSWERS,
+    ),
+    (
+        "a digest is remembered by a time that can be set back",
+        "autoep/_support/stamps.py",
+        "return status.st_ctime_ns",
+        "return 1",
+        SAME_ANSWERS,
+    ),
+    (
+        "a graph is saved under the caller's own options",
+        "autoep/runtime/sessions.py",
+        "candidate._replace(saved_graph=None)",
+        "candidate",
+        "tests/runtime/test_lent_options.py",
+    ),
+    (
+        "a fork does not wait for an import",
+        "autoep/_support/forking.py",
+        "self._depths.keys() <= {threading.get_ident()}",
+        "True",
+        "tests/api/test_leaks.py",
+    ),
+    (
+        "decide looks at a file",
+        SELECTION + "decide.py",
+        "    usable = usable_targets(problem.host)",
+        "    __import__('os').path.exists('cache')\n    usable = usable_targets(problem.host)",
+        "tests/selection/test_purity.py",
+    ),
 ]
 
 
@@ -98,7 +155,7 @@ def is_caught(file: str, old: str, new: str, test: str) -> bool:
 def main() -> int:
     caught = [is_caught(*mutant[1:]) for mutant in MUTANTS]
     print_table(
-        ("Fault", "Caught"), ((each[0], "yes" if ok else "NO") for each, ok in zip(MUTANTS, caught, strict=True))
+        ("Fault", "Caught"), ((mutant[0], "yes" if ok else "NO") for mutant, ok in zip(MUTANTS, caught, strict=True))
     )
     return not target(f"faults caught: {sum(caught)} of {len(caught)}", all(caught))
 

@@ -8,6 +8,7 @@ from functools import cache
 from pathlib import Path
 
 import autoep
+from autoep._support.files import shipped_rules
 from autoep.host.lookup import find_host
 from autoep.providers import Cuda
 from tests.support.caching import scaled
@@ -52,10 +53,11 @@ def originals():
         ]
         saved = [json.loads(json.dumps(plan.to_dict()).replace(json.dumps(folder)[1:-1], "cache")) for plan in plans]
     hosts = [find_host(name).to_dict() for name in ("windows-rtx", "intel-core-ultra", "apple-m2", "ryzen-ai")]
+    rule_files = [*stored("rules-*.toml"), *(shipped_rules() / f"{name}.toml" for name in ("cpu", "accelerators"))]
     return {
         "plan": [*saved, *(json.loads(path.read_bytes()) for path in stored("plan-*.json"))],
         "host": [*json.loads(json.dumps(hosts)), *(json.loads(path.read_bytes()) for path in stored("host-*.json"))],
-        "rules": [tomllib.loads(path.read_text("utf-8")) for path in stored("rules-*.toml")],
+        "rules": [tomllib.loads(path.read_text("utf-8")) for path in rule_files],
     }
 
 
@@ -98,4 +100,7 @@ def use(kind, data, folder):
 def _show(plan):
     for ranked in (plan, *plan.alternatives):
         assert ranked.explain(verbose=True).replace("\n", "").isprintable()
-        autoep.Plan.from_dict(json.loads(json.dumps(ranked.to_dict(), allow_nan=False)))
+        try:
+            autoep.Plan.from_dict(json.loads(json.dumps(ranked.to_dict(), allow_nan=False)))
+        except autoep.AutoEPError as error:
+            raise AssertionError("autoep cannot read a plan that it wrote") from error
