@@ -1,4 +1,4 @@
-"""Law 12: with a cache or without one, a session gives the same answers. On real ONNX Runtime."""
+"""The law of caches: with a cache or without one, a session gives the same answers. On real ONNX Runtime."""
 
 import os
 import shutil
@@ -152,6 +152,6 @@ def test_the_answers_tell_every_version_and_setting_apart():
     assert len({uncached_answer(factor, approximate) for factor in (1, 2, 3) for approximate in (False, True)}) == 6
 
 
-def test_12_with_a_cache_or_without_one_a_session_gives_the_same_answers():
+def test_with_a_cache_or_without_one_a_session_gives_the_same_answers():
     run_state_machine_as_test(Deployment, settings=settings(stateful_step_count=30))
     assert Deployment.cache_hits > 50  # or the law would hold for want of a cache
