@@ -11,6 +11,7 @@ import autoep
 from autoep.errors import ModelChangedError
 from autoep.runtime import cached
 from tests.support.caching import answer, is_from_the_cache, save_external, scaled, start
+from tests.support.marks import needs_links
 
 
 @pytest.fixture
@@ -50,6 +51,7 @@ def test_external_weights_replaced_during_a_start_do_not_either(tmp_path, cache_
     assert answer(start(save_external(scaled(1), path), cache_dir)) == 1
 
 
+@needs_links
 def test_a_link_that_is_pointed_elsewhere_and_back_during_a_start_is_noticed(save, tmp_path, cache_dir, monkeypatch):
     first, second, link = save(scaled(1), "first.onnx"), save(scaled(2), "second.onnx"), tmp_path / "model.onnx"
     open_candidate = cached.open_candidate
@@ -123,11 +125,13 @@ def behind_a_link(tmp_path):
     return deploy
 
 
+@needs_links
 def test_weights_behind_a_link_out_of_the_folder_get_no_entry(behind_a_link, cache_dir):
     plan = autoep.select(behind_a_link(1), goal="startup", provider="cpu", cache_dir=cache_dir)
     assert plan.to_dict()["saved_graph"] is None
 
 
+@needs_links
 def test_an_ort_that_follows_such_a_link_gets_the_retrained_weights(behind_a_link, cache_dir):
     path = behind_a_link(1)
     try:

@@ -12,6 +12,7 @@ from autoep.cache.entry import CacheEntry
 from tests.support.caching import scaled, start
 from tests.support.commands import run, run_python
 from tests.support.graphs import cnn
+from tests.support.marks import needs_links
 
 LIKE_A_KEY, LIKE_A_NOTE = "0123456789abcdef0123", "d41d8cd98f00b204e9800998ecf8427e"
 
@@ -77,6 +78,7 @@ def test_clear_leaves_what_only_looks_like_its_own(save, cache_dir, name):
     assert mine.read_text() == "mine"
 
 
+@needs_links
 def test_clear_follows_no_link(save, cache_dir, tmp_path):
     folder = start(save(scaled(1)), cache_dir).plan.to_dict()["saved_graph"]
     mine = save("mine", "elsewhere/mine.txt")

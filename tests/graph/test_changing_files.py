@@ -39,6 +39,7 @@ def test_a_file_that_is_cut_short_is_one_error(path, monkeypatch):
         autoep.inspect(path)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not replace a file that is open")
 def test_a_file_that_is_replaced_is_read_as_it_was(path, monkeypatch, save):
     before = autoep.inspect(path)
     after_the_first_read(monkeypatch, lambda: os.replace(save(scaled(2, nodes=2), "newer"), path))

@@ -11,6 +11,7 @@ from autoep.tuning import saving
 from autoep.tuning.contenders import Lineup
 from autoep.tuning.saving import check_savable, save_rules
 from tests.support.graphs import cnn
+from tests.support.marks import needs_links
 from tests.support.rule_files import toml_value
 
 MODEL = cnn("n,3,64,64").SerializeToString()
@@ -108,6 +109,7 @@ def test_the_file_keeps_its_encoding_and_line_ends(save, encoding, newline):
     assert followed(path) == FIRST.candidate
 
 
+@needs_links
 def test_a_link_to_the_file_stays_a_link(save, tmp_path):
     real, link = save(BEFORE, "real.toml"), tmp_path / "link.toml"
     link.symlink_to(real)
