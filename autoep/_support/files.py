@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -67,9 +68,12 @@ def decode(data: bytes, path: StrPath, what: str) -> tuple[str, str]:
     try:
         text, encoding = webencodings.decode(data, "utf-8", errors="strict")
     except UnicodeDecodeError as error:
-        shown = printable(os.fspath(path))
-        raise InputError(f"{shown} is not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.") from None
+        raise _not_text(path, what, error) from None
     return text.replace("\r\n", "\n").replace("\r", "\n"), encoding.codec_info.name
+
+
+def _not_text(path: StrPath, what: str, error: UnicodeDecodeError) -> InputError:
+    return InputError(f"{printable(os.fspath(path))} is not UTF-8 text (byte {error.start}). Save the {what} as UTF-8.")
 
 
 def read_toml(path: StrPath, what: str) -> dict[str, Any]:
@@ -90,6 +94,8 @@ def read_json(path: StrPath, what: str, writer: str, build: Callable[[Any], T]) 
     shown, content = printable(os.fspath(path)), read_small_file(path, what)
     try:
         data = json.loads(content)
+    except UnicodeDecodeError as error:
+        raise _not_text(path, what, error) from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{shown} is not valid JSON: {error}. `{writer}` writes a {what}.") from None
     try:
@@ -107,8 +113,11 @@ def write_whole(path: StrPath, data: bytes) -> None:
     draft = target.with_name(f".autoep-draft-{os.urandom(8).hex()}")
     try:
         draft.write_bytes(data)
-        with suppress(FileNotFoundError):
-            draft.chmod(stat.S_IMODE(target.stat().st_mode))
+        with suppress(FileNotFoundError, PermissionError):  # only root may give a file away
+            status = target.stat()
+            draft.chmod(stat.S_IMODE(status.st_mode))
+            if sys.platform != "win32":
+                os.chown(draft, status.st_uid, status.st_gid)
         os.replace(draft, target)
     finally:
         with suppress(OSError):

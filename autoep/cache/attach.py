@@ -7,7 +7,8 @@ from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from autoep.cache.digests import digest_weights
-from autoep.cache.folders import GRAPH, claim, make_folder
+from autoep.cache.entry import CacheEntry
+from autoep.cache.folders import ENTRY_NAME, GRAPH, claim, make_folder
 from autoep.cache.keys import KeyParts, cache_key
 from autoep.facts.chain import Step
 from autoep.frozen import FrozenDict
@@ -18,6 +19,7 @@ from autoep.providers.specs import SPECS
 from autoep.selection.decision import WANTS_CACHE, Candidate, Decision
 from autoep.selection.problem import Problem
 
+_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _KEYED_ON_HINTS = "The weights are not at hand to key the cache on, so give each model its own cache_dir."
 
 
@@ -43,6 +45,9 @@ def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:
     """The candidate with a keyed folder wherever it wants a cache."""
     if not candidate.wants_cache:
         return candidate
+    callers_entries = (parts.callers_settings or {}).get("entries", {})
+    if _WEIGHTS_FOLDER in {**(candidate.session_options.config_entries or {}), **callers_entries}:
+        return without_caches(candidate).with_notes(f"No cache is used, since {_WEIGHTS_FOLDER} names other weights.")
     key, steps, folders = cache_key(candidate, parts), [], []
     for step in candidate.providers:
         if WANTS_CACHE in step.options.values() and step.provider in SPECS:
@@ -53,12 +58,21 @@ def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:
     return candidate._replace(providers=tuple(steps), caches=tuple(folders), saved_graph=graph)
 
 
-def without_folders(candidate: Candidate) -> Candidate:
-    """The candidate as it was decided: it wants its caches, and holds no path."""
-    marks = dict.fromkeys(candidate.caches, WANTS_CACHE)
-    steps = tuple(_with_values(step, marks) for step in candidate.providers)
+def without_folders(candidate: Candidate, known: Collection[str] = ()) -> Candidate:
+    """The candidate as it was decided: it wants its caches, and holds no path of autoep's."""
+    steps = tuple(step_without_folders(step, known) for step in candidate.providers)
     saves_graph = candidate.saved_graph is not None and len(steps) == 1  # ORT cannot save compiled nodes
     return candidate._replace(providers=steps, caches=(), saved_graph=WANTS_CACHE if saves_graph else None)
+
+
+def step_without_folders(step: Step, known: Collection[str]) -> Step:
+    """An entry may also have come by way of another plan's list, and then it is keyed on another model."""
+    folders = [value for value in step.options.values() if value in known or _is_entry(value)]
+    return _with_values(step, dict.fromkeys(folders, WANTS_CACHE))
+
+
+def _is_entry(path: str) -> bool:
+    return bool(ENTRY_NAME.fullmatch(os.path.basename(path))) and CacheEntry(path).is_autoeps()
 
 
 def without_caches(candidate: Candidate) -> Candidate:

@@ -65,6 +65,8 @@ def digest_file(path: Path, root: str) -> FileDigest:
         status, settled = " ".join(map(str, stamp)), stamp.is_settled()
         if remembered := re.fullmatch(f"settled {status} ([0-9a-f]{{64}})".encode(), _read_note(note)):
             return FileDigest(path, stamp, True, links, remembered[1].decode())
+        with suppress(OSError):  # a write through a memory map moves no time while its page is still dirty
+            os.fsync(file.fileno())
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         if stamp_of(file) != stamp:
             raise changed_meanwhile(path)

@@ -126,6 +126,13 @@ class CacheEntry:
             with suppress(OSError):
                 self.wipe()
 
+    def protect(self) -> None:
+        """Make the files read-only, since copying over one would end each process that has it mapped."""
+        if sys.platform != "win32":  # there a mapped file cannot be cut, and a read-only one cannot be removed
+            for name, status in self._files().items():
+                with suppress(OSError):
+                    (self.path / name).chmod(status.st_mode & ~0o222)
+
     def wipe(self) -> None:
         """Empty the entry. Files are unlinked and never cut, since other processes may have them mapped."""
         # The marker and the seal go last, so that a kill midway leaves the entry damaged and not half empty.

@@ -9,6 +9,7 @@ from autoep.selection.problem import Problem
 if TYPE_CHECKING:
     from autoep.facts.trials import Trial
     from autoep.selection.details import Details
+    from autoep.selection.fallback import CallersChoices
 
 
 class PlanState(NamedTuple):
@@ -17,6 +18,7 @@ class PlanState(NamedTuple):
     rank: int = 0  # which of the decision's candidates the plan is
     trials: tuple["Trial", ...] = ()
     edited: Candidate | None = None  # that candidate, if the caller has changed the list
+    choices: "CallersChoices | None" = None  # where the request and the first candidate no longer show them
 
     @property
     def chosen(self) -> Candidate:

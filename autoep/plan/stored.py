@@ -16,13 +16,17 @@ from autoep.facts.trials import Trial
 from autoep.facts.view import DescribedModel
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.frozen import FrozenDict
+from autoep.plan.choices import callers_choices, choices_to_save
 from autoep.plan.state import PlanState
 from autoep.providers.base import Provider
 from autoep.providers.options import set_fields
 from autoep.providers.reading import from_dict
+from autoep.providers.specs import SPEC_BY_ORT_NAME, SPECS
+from autoep.providers.targets import CPU, kind_of
 from autoep.request import Request, checked_hints
 from autoep.selection.decision import EXCLUDED, REQUESTED, Candidate, Decision, Reason
 from autoep.selection.details import Details
+from autoep.selection.fallback import CallersChoices
 from autoep.selection.tips import Tip
 
 PLAN_FORMAT = 1
@@ -67,6 +71,7 @@ class StoredPlan(TypedDict):
     host: HostSnapshot
     workload: StoredWorkload
     request: NotRequired[StoredRequest | None]
+    callers_choices: NotRequired[CallersChoices]
 
 
 def write_plan(state: PlanState) -> dict[str, Any]:
@@ -94,6 +99,8 @@ def write_plan(state: PlanState) -> dict[str, Any]:
             "request": rest_of_request if details.whole_request else None,
         }
     )
+    if held := choices_to_save(state):
+        data["callers_choices"] = unstructure(held)
     return data
 
 
@@ -106,7 +113,8 @@ def read_plan(data: Mapping[str, Any]) -> PlanState:
         chosen, stored = _structured(table(data))
     except ValueError as error:
         raise InputError(f"not a valid saved plan (`autoep explain --json` writes one):\n  {error}") from None
-    decision = Decision((chosen, *stored["alternatives"]), stored["reasons"], stored["undecided"])
+    candidates = tuple(map(_with_matching_targets, (chosen, *stored["alternatives"])))
+    decision = Decision(candidates, stored["reasons"], stored["undecided"])
     fields: dict[str, Any] = {**stored["workload"], **(stored.get("request") or _inferred(decision, stored["model"]))}
     details = Details(
         model=DescribedModel(stored["model"], stored["model_name"]),
@@ -117,7 +125,19 @@ def read_plan(data: Mapping[str, Any]) -> PlanState:
         tips=stored.get("what_if") or tuple(map(Tip, stored["tips"])),
         whole_request=bool(stored.get("request")),
     )
-    return PlanState(decision, details, trials=stored.get("trials", ()))
+    state = PlanState(decision, details, trials=stored.get("trials", ()), choices=stored.get("callers_choices"))
+    if removed := {kind_of(target) for target in set(chosen.targets) - set(decision.chosen.targets)} - {CPU.kind}:
+        choices = callers_choices(state)
+        return state._replace(choices=choices._replace(removed=tuple(sorted({*choices.removed, *removed}))))
+    return state
+
+
+def _with_matching_targets(candidate: Candidate) -> Candidate:
+    """A provider may have been added to the file or deleted from it, and `targets` left alone."""
+    if len(candidate.targets) == len(candidate.providers):
+        return candidate
+    targets = {kind_of(target): target for target in candidate.targets}
+    return candidate._replace(targets=tuple(targets.get(step.provider, step.provider) for step in candidate.providers))
 
 
 def _structured(data: Mapping[str, Any]) -> tuple[Candidate, StoredPlan]:
@@ -155,9 +175,11 @@ def _known_keys(data: Mapping[str, Any], record: type) -> dict[str, Any]:
 def _check_chain(candidate: Candidate, checklist: Checklist, *path: str) -> None:
     with checklist.at(*path, "providers"):
         _check_not_empty(candidate.providers)
-    with checklist.at(*path, "targets"):
-        if candidate.providers and len(candidate.targets) != len(candidate.providers):
-            raise ValueError(f"expected one for each of the providers, which number {len(candidate.providers)}.")
+    for index, step in enumerate(candidate.providers):
+        with checklist.at(*path, "providers", str(index), "name"):
+            named = SPEC_BY_ORT_NAME.get(step.name)
+            if named and step.provider in SPECS and named.kind != step.provider:
+                raise ValueError(f"this is the name of {named.kind}, but `provider` says {step.provider}. Change both.")
 
 
 def _check_not_empty(providers: tuple[object, ...]) -> None:

@@ -63,7 +63,7 @@ class OpenVino(Provider):
     disable_dynamic_shapes: bool | None = option()
     enable_causallm: bool | None = option(since="1.23")
     reshape_input: str | None = option(since="1.23")
-    load_config: str | None = option(_check_config, since="1.23")  # older versions take a path
+    load_config: str | None = option(_check_config, guards="precision", since="1.23")  # older versions take a path
     cache_dir: str | None = folder()
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal
+from weakref import WeakKeyDictionary
 
 import attrs
 
@@ -26,6 +27,8 @@ SCALARS = (*_SAME_IN_ORT, "graph_optimization_level")
 MOST_THREADS = 4096
 RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 
+_LEFT_ENTRIES: WeakKeyDictionary[object, dict[str, str]] = WeakKeyDictionary()
+
 
 def _check_entries(entries: Mapping[str, str]) -> None:
     if not all(0 < len(key.encode()) <= 128 for key in entries):
@@ -44,6 +47,20 @@ def config_entry(options: "SessionOptions", key: str) -> str | None:
         return str(options.get_session_config_entry(key))
     except RuntimeError:  # ORT's only way to say that a key is unset
         return None
+
+
+def entries_left_on(options: "SessionOptions") -> dict[str, str]:
+    """The entries that `session` has left on a caller's options, since ORT cannot remove one."""
+    return _LEFT_ENTRIES.setdefault(options, {})
+
+
+def is_callers_entry(options: "SessionOptions", key: str) -> bool:
+    return config_entry(options, key) not in (None, _LEFT_ENTRIES.get(options, {}).get(key))
+
+
+def set_entry(options: "SessionOptions", key: str, value: str) -> None:
+    if config_entry(options, key) != value:  # ORT logs each overwrite
+        options.add_session_config_entry(key, value)
 
 
 @attrs.frozen(kw_only=True)
@@ -85,8 +102,8 @@ class SessionConfig:
             if value is not None and getattr(options, name) == getattr(defaults, name):
                 setattr(options, name, value)
         for key, entry in (self.config_entries or {}).items():
-            if config_entry(options, key) is None:
-                options.add_session_config_entry(key, entry)
+            if not is_callers_entry(options, key):
+                set_entry(options, key, entry)
         for axis, size in (self.free_dimension_overrides or {}).items():
             options.add_free_dimension_override_by_name(axis, size)
         return options

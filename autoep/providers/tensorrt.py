@@ -27,7 +27,7 @@ class TensorRt(Provider):
     )
     trt_int8_calibration_table_name: str | None = file()
     trt_layer_norm_fp32_fallback: bool | None = option(guards="precision")
-    trt_max_workspace_size: int | None = count(0, 2**63 - 1)
+    trt_max_workspace_size: int | None = count(0, 2**63 - 1, guards="memory")
     trt_builder_optimization_level: int | None = count(0, 5)
     trt_min_subgraph_size: int | None = count(1)
     trt_context_memory_sharing_enable: bool | None = option()

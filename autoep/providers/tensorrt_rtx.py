@@ -8,7 +8,7 @@ from autoep.facts.host import Device
 from autoep.facts.shapes import Sizes
 from autoep.facts.versions import version_key
 from autoep.providers.base import HALF_PRECISIONS, CacheOption, Hooks, Lowering, Objection, Provider
-from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, filled, folder, option
+from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, filled, folder, memory_limit, option
 from autoep.providers.profiles import profile, profile_conflicts, profiles_for
 from autoep.providers.spec import Obstacle
 from autoep.providers.specs import SPECS
@@ -23,7 +23,7 @@ class TensorRtRtx(Provider):
     device_id: int | None = device_number()
     user_compute_stream: int | None = address()
     enable_cuda_graph: bool | None = option(caller_only=GRAPH_CAPTURE, unset_means=(True,))
-    nv_max_workspace_size: int | None = count(0, 2**64 - 1)
+    nv_max_workspace_size: int | None = memory_limit()
     nv_max_shared_mem_size: int | None = count()
     nv_use_external_data_initializer: bool | None = option()
     nv_runtime_cache_path: str | None = folder()

@@ -15,7 +15,7 @@ from autoep.runtime.cached_session import Origin, cached_session_type
 from autoep.runtime.opening import Job, Opened, Opening, log, open_candidate
 from autoep.selection.decision import Candidate
 
-_GRAPH_FILE = "model.onnx"
+_GRAPH_FILE, _UNUSABLE = "model.onnx", "unusable"
 _GRAPH_PATIENCE_S, _ENGINE_PATIENCE_S = 30, 3600  # how long to wait for another builder
 
 
@@ -67,6 +67,8 @@ def _open_keyed_model(job: Job, candidate: Candidate, how: Opening) -> Opened:
 
 
 def _with_saved_graph(job: Job, candidate: Candidate, entry: CacheEntry) -> Opened:
+    if os.path.exists(entry.path / _UNUSABLE):
+        return open_candidate(job, without_caches(candidate))
     session_type = cached_session_type(Origin(job.model, settings=candidate.settings_for_ort))
     if opened := _read_graph(job, candidate, entry, Opening(session_type)):
         return opened
@@ -74,13 +76,27 @@ def _with_saved_graph(job: Job, candidate: Candidate, entry: CacheEntry) -> Open
         with entry.locked(_GRAPH_PATIENCE_S):
             if opened := _read_graph(job, candidate, entry, Opening(session_type)):  # another has built it meanwhile
                 return opened
+            if entry.state() == "sound":
+                return _give_up_on_graph(job, candidate, entry)
             entry.wipe()
             how = Opening(session_type, save_graph_to=os.path.join(entry.path, _GRAPH_FILE))
-            return _build([entry], partial(_open_keyed_model, job, candidate, how))
+            opened = _build([entry], partial(_open_keyed_model, job, candidate, how))
+            entry.protect()
+            return opened
     except (OSError, SessionError) as error:
         opened = open_candidate(job, without_caches(candidate))  # raises if the model is to blame
         _warn_unwritable(entry, error)
         return opened
+
+
+def _give_up_on_graph(job: Job, candidate: Candidate, entry: CacheEntry) -> Opened:
+    """ORT cannot open a graph that is just as it saved it. Building it again at every start would only cost time."""
+    opened = open_candidate(job, without_caches(candidate))
+    entry.wipe()
+    with entry.building():
+        (entry.path / _UNUSABLE).touch()
+    log.warning("ONNX Runtime cannot open the graph that it saved in %s, so none is kept.", printable(entry.path))
+    return opened
 
 
 def _read_graph(job: Job, candidate: Candidate, entry: CacheEntry, how: Opening) -> Opened | None:
@@ -118,4 +134,8 @@ def _build(entries: list[CacheEntry], attempt: Callable[[], Opened]) -> Opened:
 
 def _warn_unwritable(entry: CacheEntry, error: Exception) -> None:
     cause = f"{error.strerror or 'another process holds it'}." if isinstance(error, OSError) else error
-    log.warning("The cache in %s cannot be written, so it is not used: %s", printable(entry.path.parent), cause)
+    log.warning(
+        "This model's entry in %s cannot be written, so it is opened without one: %s",
+        printable(entry.path.parent),
+        cause,
+    )

@@ -1,44 +1,15 @@
-"""Reading a plan for `session`: what the caller chose in it, and whether it suits this model and machine."""
+"""Whether a plan suits the model and the machine that `session` is to follow it on."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
 from autoep._support.text import printable
-from autoep.errors import AutoEPError, SessionError
+from autoep.errors import SessionError
 from autoep.facts.host import Host
 from autoep.facts.view import ModelView
 from autoep.plan.state import PlanState
-from autoep.providers.options import ort_key, set_fields
 from autoep.providers.targets import kind_of
-from autoep.selection.asked import config_for
 from autoep.selection.availability import unusable_accelerators
 from autoep.selection.decision import EXCLUDED, REQUESTED, Decision
-from autoep.selection.fallback import OptionsByProvider, guarded_options
-from autoep.selection.problem import Problem
-
-
-def callers_options(state: PlanState) -> OptionsByProvider:
-    """The options of the plan's chain that the caller set: in a config, by naming a variant, or by editing the list."""
-    basis, decided = (
-        state.basis,
-        {step.provider: step.options for step in state.decision.candidates[state.rank].providers},
-    )
-    asked: dict[str, set[str]] = {}
-    for choice in basis.request.provider if state.rank == 0 else ():
-        with suppress(AutoEPError):  # a saved plan may name a provider of a later release
-            config = config_for(choice, basis.host)
-            asked[config.kind] = {ort_key(type(config), name) for name in set_fields(config)}
-    found = {}
-    for step in state.chosen.providers:
-        keys = (
-            asked.get(step.provider, set()) | dict(step.options.items() - decided.get(step.provider, {}).items()).keys()
-        )
-        if not isinstance(basis, Problem):  # a saved plan does not tell an edit from a rule's choice
-            keys |= {"device_id", *guarded_options(step, "memory")}
-            if step.provider in asked and not basis.whole_request:
-                keys |= guarded_options(step, "device", "precision").keys()
-        found[step.provider] = {key: value for key, value in step.options.items() if key in keys}
-    return found
 
 
 def mismatches(state: PlanState, model: ModelView, host: Host) -> Iterator[str]:

@@ -11,7 +11,16 @@ from autoep._support.forking import ProcessLock
 from autoep.facts.chain import Step
 from autoep.providers.base import config_class
 from autoep.providers.options import traits_by_ort_key
-from autoep.providers.session import LEVELS, RECORD_PLACEMENT, SCALARS, SessionConfig, config_entry
+from autoep.providers.session import (
+    LEVELS,
+    RECORD_PLACEMENT,
+    SCALARS,
+    SessionConfig,
+    config_entry,
+    entries_left_on,
+    is_callers_entry,
+    set_entry,
+)
 from autoep.providers.specs import SPECS
 from autoep.runtime.config_entries import DEFAULTS, SHAPE_THE_GRAPH
 from autoep.runtime.ort import import_ort
@@ -21,10 +30,9 @@ _ONLY_FOR_LOGS = ("logid", "log_severity_level", "log_verbosity_level", "profile
 
 @attrs.define
 class _History:
-    """What autoep has left on one object, since ORT cannot take it off again."""
+    """The lock on one object, and the pins that autoep has left on it, since ORT cannot take them off again."""
 
     lock: ProcessLock = attrs.Factory(ProcessLock)
-    entries: dict[str, str] = attrs.Factory(dict)
     pins: dict[str, int] = attrs.Factory(dict)
 
 
@@ -55,7 +63,9 @@ class LentOptions:
             name for name, member in vars(import_ort().SessionOptions).items() if isinstance(member, property)
         ]
         with history.lock:
-            keys = {*DEFAULTS, *SHAPE_THE_GRAPH, *history.entries, *_provider_entries(steps)} - {RECORD_PLACEMENT}
+            keys = {*DEFAULTS, *SHAPE_THE_GRAPH, *entries_left_on(options), *_provider_entries(steps)} - {
+                RECORD_PLACEMENT
+            }
             entries = {key: config_entry(options, key) for key in keys}
             values = {name: getattr(options, name) for name in attributes if name not in _ONLY_FOR_LOGS}
             return {
@@ -70,10 +80,11 @@ class LentOptions:
         options, history = self._options, self._history
         with history.lock:
             scalars = {name: getattr(options, name) for name in SCALARS}
-            added = {key: value for key, value in (settings.config_entries or {}).items() if not self._is_callers(key)}
+            entries = settings.config_entries or {}
+            added = {key: value for key, value in entries.items() if not is_callers_entry(options, key)}
             try:
                 for key, value in added.items():
-                    self._set_entry(key, value)
+                    self._leave_entry(key, value)
                 history.pins |= settings.free_dimension_overrides or {}
                 settings.to_ort(options)
                 if force_level and settings.graph_optimization_level:
@@ -84,15 +95,11 @@ class LentOptions:
                 for name, value in scalars.items():
                     setattr(options, name, value)
                 for key in added.keys() & DEFAULTS.keys():
-                    self._set_entry(key, DEFAULTS[key])
+                    self._leave_entry(key, DEFAULTS[key])
 
-    def _is_callers(self, key: str) -> bool:
-        return config_entry(self._options, key) not in (None, self._history.entries.get(key))
-
-    def _set_entry(self, key: str, value: str) -> None:
-        if config_entry(self._options, key) != value:  # ORT logs each overwrite
-            self._options.add_session_config_entry(key, value)
-        self._history.entries[key] = value
+    def _leave_entry(self, key: str, value: str) -> None:
+        set_entry(self._options, key, value)
+        entries_left_on(self._options)[key] = value
 
 
 def _provider_entries(steps: Iterable[Step]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from autoep import api
 from autoep._support.forking import no_fork
 from autoep._support.text import listing, printable, quoted
 from autoep.arguments import Arguments
-from autoep.cache.attach import with_folders, without_caches, without_folders
+from autoep.cache.attach import step_without_folders, with_folders, without_caches, without_folders
 from autoep.cache.digests import digest_weights
 from autoep.cache.keys import KeyParts
 from autoep.errors import InputError, SessionError, UsageError
@@ -20,19 +20,20 @@ from autoep.facts.shapes import ShapesArgument, shape_names
 from autoep.facts.workload import Feed
 from autoep.graph.source import ModelArgument, ModelSource, open_model
 from autoep.host.probe import this_host
+from autoep.plan.choices import callers_choices
 from autoep.plan.plan import Plan, has_reasons, make_plan, state_of
 from autoep.plan.state import PlanState
 from autoep.providers.specs import CPU_NAME
 from autoep.providers.targets import label_of
 from autoep.runtime.cache_roots import read_with_default_cache, root_for_plan
 from autoep.runtime.cached import open_cached
-from autoep.runtime.following import callers_options, check_accelerators, mismatches
+from autoep.runtime.following import check_accelerators, mismatches
 from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.opening import Job, Opened, log, warm
 from autoep.runtime.ort import import_ort
 from autoep.selection.decide import decide
 from autoep.selection.decision import FAILED, Candidate, Reason
-from autoep.selection.fallback import with_fallbacks
+from autoep.selection.fallback import CallersChoices, with_fallbacks
 
 if TYPE_CHECKING:
     from autoep._support.ort import InferenceSession, SessionOptions
@@ -66,7 +67,6 @@ def session(
     if sess_options is not None and not isinstance(sess_options, import_ort().SessionOptions):
         raise UsageError(f"sess_options must be an onnxruntime.SessionOptions() object, got {quoted(sess_options)}.")
     start = _Start(
-        model=for_ort if isinstance(model, bytearray | memoryview) else model,  # the copy, which cannot change
         job=Job(for_ort, this_host(), None if sess_options is None else LentOptions(sess_options)),
         asked=asked,
         made_elsewhere=plan is not None or select_arguments.get("host") is not None,
@@ -77,7 +77,7 @@ def session(
 
 
 def runnable(model: ModelArgument) -> str | bytes:
-    """The model as ORT takes it. A path stays one, so that external weights are found."""
+    """The model as ORT takes it. A path stays one, so that external weights are found; the rest is copied."""
     if isinstance(model, ModelHints | list | tuple):
         raise UsageError(f"this needs one model's path, bytes or ModelProto, not a {type(model).__name__}.")
     if isinstance(model, str | os.PathLike):
@@ -109,7 +109,6 @@ def _given_plan(plan: Plan, select_arguments: dict[str, Any]) -> PlanState:
 class _Start:
     """One call of `session`."""
 
-    model: ModelArgument
     job: Job
     asked: Arguments | PlanState
     made_elsewhere: bool  # the plan may be for another model or ORT
@@ -117,7 +116,7 @@ class _Start:
     warm_up: Any
 
     def open(self, *, with_cache: bool = True) -> Any:
-        source = open_model(self.model)
+        source = open_model(self.job.model)
         analysis = api.analyse(source)
         if isinstance(self.asked, Arguments):
             problem = self.asked.problem(analysis)
@@ -132,9 +131,8 @@ class _Start:
         if self.strict:
             check_accelerators(state.decision, self.job.host)
 
-        callers = callers_options(state)
-        precision = analysis.precision if any(callers.values()) else None
-        candidates = with_fallbacks(list(map(without_folders, state.as_ranked().candidates)), callers, precision)
+        ranked, choices = _unkeyed(state)
+        candidates = with_fallbacks(ranked, choices, analysis.precision if choices.held else None)
         if self.job.lent:  # their options may change what is optimised, in ways that cannot be read
             candidates = [candidate._replace(saved_graph=None) for candidate in candidates]
         wanted = with_cache and analysis.is_cacheable and any(candidate.wants_cache for candidate in candidates)
@@ -144,7 +142,7 @@ class _Start:
         opened, untried, failures = self._walk(job, candidates, feeds, source)
         reasons = (*failures, *state.decision.reasons)
         decision = state.decision._replace(candidates=(opened.candidate, *untried), reasons=reasons)
-        opened.session.plan = make_plan(PlanState(decision, state.basis, trials=state.trials))
+        opened.session.plan = make_plan(PlanState(decision, state.basis, trials=state.trials, choices=choices))
         return opened.session
 
     def _walk(
@@ -168,6 +166,15 @@ class _Start:
                     fix = _fix(source, feeds) if on_cpu else "Run `autoep doctor`, or drop strict to fall back."
                     raise SessionError(f"cannot open the model. {' '.join(causes)} {fix}") from error.__cause__
                 log.warning("%s Trying %s.", causes[-1], printable(label_of(candidates[0].head)))
+
+
+def _unkeyed(state: PlanState) -> tuple[list[Candidate], CallersChoices]:
+    """The plan's candidates and the caller's choices, with none of autoep's cache folders in them."""
+    folders = {folder for candidate in state.decision.candidates for folder in candidate.caches}
+    choices = callers_choices(state)
+    held = tuple(one._replace(step=step_without_folders(one.step, folders)) for one in choices.held)
+    ranked = [without_folders(candidate, folders) for candidate in state.as_ranked().candidates]
+    return ranked, choices._replace(held=held)
 
 
 def _keyed(

@@ -1,7 +1,8 @@
 """What to try when a candidate fails. No fallback loosens what the caller set."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 from autoep.errors import AutoEPError
 from autoep.facts.chain import Step
@@ -15,20 +16,32 @@ from autoep.providers.specs import CPU_NAME, SPECS
 from autoep.providers.targets import CPU, Target, find_target
 from autoep.selection.decision import Candidate
 
-OptionsByProvider = Mapping[str, Mapping[str, str]]
-
 _CPU_ALONE = Candidate((Step(CPU.kind, CPU_NAME, FrozenDict()),), SessionConfig(), (CPU.kind,), 0, (), (), (), False)
 
 
-def with_fallbacks(ranked: Sequence[Candidate], callers: OptionsByProvider, precision: str | None) -> list[Candidate]:
-    """The first candidate, then those others that can keep to the options that the caller gave it, then the CPU."""
-    chosen, found = ranked[0], [ranked[0]]
+class Held(NamedTuple):
+    """A provider that the caller set something on. A fallback opens it in just this way, or not at all."""
+
+    step: Step
+    target: str
+    options: Mapping[str, str]  # the caller's own, as they spelled them; the step may have them in a plugin's dialect
+
+
+class CallersChoices(NamedTuple):
+    held: tuple[Held, ...] = ()
+    removed: tuple[str, ...] = ()  # the providers that they took off a plan's list
+    holds_precision: bool = False  # they set or removed an option that decides it
+
+
+def with_fallbacks(ranked: Sequence[Candidate], choices: CallersChoices, precision: str | None) -> list[Candidate]:
+    """The first candidate, then those others that can keep to the caller's choices, then the CPU."""
+    found = [ranked[0]]
     for other in ranked[1:]:
-        adapted = _keeping_to(callers, chosen, other, precision) if any(callers.values()) else other
+        adapted = _keeping_to(choices, other, precision)
         if adapted and (adapted is other or all(adapted.providers != earlier.providers for earlier in found)):
             found.append(adapted)
     if all(candidate.providers[0].name != CPU_NAME for candidate in found):  # the caller has edited the plan
-        found.append(_CPU_ALONE._replace(session_options=chosen.session_options))
+        found.append(_CPU_ALONE._replace(session_options=ranked[0].session_options))
     return found
 
 
@@ -40,30 +53,29 @@ def guarded_options(step: Step, *guards: str) -> dict[str, str]:
     return {key: value for key, value in step.options.items() if traits.get(key, {}).get("guards") in guards}
 
 
-def _keeping_to(
-    callers: OptionsByProvider, chosen: Candidate, other: Candidate, precision: str | None
-) -> Candidate | None:
+def _keeping_to(choices: CallersChoices, other: Candidate, precision: str | None) -> Candidate | None:
     """`other` with the caller's options carried over to it, or None if it cannot take them."""
-    given = [step._replace(options=callers[step.provider]) for step in chosen.providers if callers.get(step.provider)]
-    as_chosen = {step.provider: (step, target) for step, target in zip(chosen.providers, chosen.targets, strict=True)}
+    held = {one.step.provider: one for one in choices.held}
+    given = [one.step._replace(options=one.options) for one in choices.held]
     steps = []
     for step, target in zip(other.providers, other.targets, strict=True):
-        if step.provider in as_chosen and callers.get(step.provider):
-            own_step, own_target = as_chosen[step.provider]
-            kept = own_step if own_target == target else None
+        if step.provider in held:
+            kept = held[step.provider].step if held[step.provider].target == target else None
         else:
             kept = _under(given, step, find_target(target))
-        if kept is None:
+        if kept is None or step.provider in choices.removed:
             return None
         steps.append(kept)
 
-    lowerings = list(_lowerings(steps, precision))
-    holds_precision = any(guarded_options(step, "precision") for step in given)
-    if holds_precision and _loosest(lowerings) > _loosest(list(_lowerings(chosen.providers, precision))):
-        return None
+    if choices.holds_precision:
+        as_set = [one.step._replace(options={**one.step.options, **one.options}) for one in choices.held]
+        others = [step for step in steps if step.provider not in held]
+        if _loosest(lowerings_of(others, precision)) > _loosest(lowerings_of(as_set, precision)):
+            return None
     if tuple(steps) == other.providers:
         return other
-    return other._replace(providers=tuple(steps), lowerings=tuple(found.text for found in lowerings), device=None)
+    lowerings = tuple(found.text for found in lowerings_of(steps, precision))
+    return other._replace(providers=tuple(steps), lowerings=lowerings, device=None)
 
 
 def _under(given: Sequence[Step], step: Step, target: Target | None) -> Step | None:
@@ -86,7 +98,7 @@ def _numbers_devices_alike(own: Step, other: Step) -> bool:
     return guarded_options(own, "device").keys() <= traits_by_ort_key(config_class(other.provider)).keys()
 
 
-def _lowerings(steps: Sequence[Step], precision: str | None) -> Iterator[Lowering]:
+def lowerings_of(steps: Sequence[Step], precision: str | None) -> Iterator[Lowering]:
     for step in steps:
         if step.provider in SPECS:
             with suppress(AutoEPError):  # an edited plan may hold a value that ORT will refuse too
@@ -94,5 +106,5 @@ def _lowerings(steps: Sequence[Step], precision: str | None) -> Iterator[Lowerin
                 yield from hooks_for(step.provider).lowerings(config, precision, None)
 
 
-def _loosest(lowerings: Sequence[Lowering]) -> int:
+def _loosest(lowerings: Iterable[Lowering]) -> int:
     return max((PRECISION_LEVELS.index(lowering.needs) for lowering in lowerings), default=0)

@@ -1,17 +1,21 @@
 """Writing a result into a rule file, and leaving the rest of that file as its owner wrote it."""
 
+import hashlib
 import os
+import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import tomlkit
+from filelock import FileLock
 from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Array, Comment, Item, Whitespace
 from tomlkit.items import Table as TomlTable
 
 from autoep._support.files import StrPath, decode, read_small_file, write_whole
+from autoep._support.structuring import check_format
 from autoep._support.text import printable, quoted
 from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.rulebook.loader import RULES_FORMAT
@@ -33,7 +37,8 @@ def check_savable(path: StrPath, tables: Sequence[Table]) -> None:
 def save_rules(path: StrPath, tables: Sequence[Table]) -> None:
     """Save a result in place of an earlier one with the same id. If that fails, the error has the rules to paste."""
     try:
-        write_whole(path, _new_content(path, tables))
+        with _lock_for(path):
+            write_whole(path, _new_content(path, tables))
     except (AutoEPError, OSError) as error:
         cause = (
             error if isinstance(error, AutoEPError) else f"cannot write {printable(os.fspath(path))}: {error.strerror}."
@@ -42,6 +47,12 @@ def save_rules(path: StrPath, tables: Sequence[Table]) -> None:
         raise InputError(
             f"{cause} The file is as it was. To keep what was measured, add this to it:\n{rules}"
         ) from None
+
+
+def _lock_for(path: StrPath) -> FileLock:
+    """Several runs may save into one file at once. Their lock is kept out of that file's folder."""
+    key = hashlib.sha256(os.fsencode(os.path.expanduser("~") + os.path.realpath(path))).hexdigest()[:20]
+    return FileLock(Path(tempfile.gettempdir(), f"autoep-{key}.lock"))
 
 
 def _new_content(path: StrPath, tables: Sequence[Table]) -> bytes:
@@ -62,9 +73,10 @@ def _new_content(path: StrPath, tables: Sequence[Table]) -> bytes:
 
 def _updated(text: str, tables: Sequence[Table]) -> str:
     before = tomllib.loads(text)
+    check_format(before.get("format", 1), RULES_FORMAT)
     rules = before.get("rule", [])
     earlier = [index for index, rule in enumerate(rules) if is_part_of(tables[0]["id"], rule.get("id"))]
-    if not before.keys() <= {"format", "rule"} or not all("effect" in rule or "enabled" in rule for rule in rules):
+    if not before.keys() <= {"format", "rule"} or not all(map(_looks_like_a_rule, rules)):
         raise ValueError("it holds something else")
 
     document = tomlkit.parse(text.rstrip("\n") + "\n")
@@ -86,16 +98,22 @@ def _updated(text: str, tables: Sequence[Table]) -> str:
     return updated
 
 
+def _looks_like_a_rule(table: Mapping[str, Any]) -> bool:
+    """It is not read in full, since it may refer to a rule in another of the user's files."""
+    return "id" in table and ("effect" in table or "enabled" in table)
+
+
 def _by_id(rules: Sequence[Mapping[str, Any]]) -> list[Mapping[str, Any]]:
     return sorted(rules, key=lambda rule: str(rule.get("id")))
 
 
 def _replace(listed: AoT, earlier: Sequence[int], tables: Sequence[Table]) -> None:
-    """Put the new rules where the first earlier one stood.
+    """Put the new rules where the first earlier one stood, under the comments that the earlier ones had in them.
 
     To tomlkit, the comments above a rule are the end of the rule before it. So those of each rule that goes are moved.
     """
     first, *rest = earlier
+    notes = [note for index in earlier for note in _comments_on(listed[index])]
     for index in reversed(rest):
         comments = _closing_comments(listed[index])
         del listed[index]
@@ -103,7 +121,7 @@ def _replace(listed: AoT, earlier: Sequence[int], tables: Sequence[Table]) -> No
             _close_with(listed[index - 1], comments)
     comments = _closing_comments(listed[first])
     del listed[first]
-    new_tables = list(tomlkit.parse("".join(map(_spelled, tables)))["rule"])
+    new_tables = list(tomlkit.parse(_spelled(tables[0], notes) + "".join(map(_spelled, tables[1:])))["rule"])
     _close_with(new_tables[-1], comments)
     for offset, table in enumerate(new_tables):
         listed.insert(first + offset, table)
@@ -120,13 +138,27 @@ def _closing_comments(table: Item) -> list[Comment | Whitespace]:
     return found
 
 
+def _comments_on(table: Item) -> list[str]:
+    """The comments on a rule's lines and between them, but not those above the next rule."""
+    closing = {id(item) for item in _closing_comments(table)}
+    return [item.trivia.comment for item in _items_in(table) if id(item) not in closing and item.trivia.comment]
+
+
+def _items_in(item: Item) -> Iterator[Item]:
+    if not isinstance(item, Whitespace):
+        yield item
+    if isinstance(item, AoT | TomlTable):
+        for child in item.body if isinstance(item, AoT) else [child for _, child in item.value.body]:
+            yield from _items_in(child)
+
+
 def _close_with(table: TomlTable, comments: Sequence[Comment | Whitespace]) -> None:
     for item in comments:
         table.value.add(item)  # the table's own `add` would indent it
 
 
-def _spelled(table: Table) -> str:
-    return "\n[[rule]]\n" + "".join(f"{pair}\n" for pair in _pairs(table))
+def _spelled(table: Table, comments: Sequence[str] = ()) -> str:
+    return "\n[[rule]]\n" + "".join(f"{line}\n" for line in (*comments, *_pairs(table)))
 
 
 def _inline(table: Table) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from autoep import api
 from autoep._support.files import StrPath
 from autoep._support.text import listing, printable, quoted
-from autoep.cache.attach import attach_caches, with_folders
+from autoep.cache.attach import attach_caches, with_folders, without_caches, without_folders
 from autoep.cache.digests import digest_weights
 from autoep.cache.keys import KeyParts
 from autoep.errors import InputError, SessionError, UsageError
@@ -83,7 +83,7 @@ def measure(
     if select_arguments.get("host") is not None:
         raise UsageError("tune measures this machine, so it takes no host. Run it on that one.")
     arguments = read_with_default_cache(select_arguments)
-    source = open_model(for_ort if isinstance(model, bytearray | memoryview) else model)
+    source = open_model(for_ort)
     problem = arguments.problem(api.analyse(source))
     lineup = Lineup(problem)
     job, contenders = _with_caches(Job(for_ort, problem.host), lineup.contenders(), problem, source)
@@ -116,8 +116,9 @@ def _with_caches(
     job: Job, contenders: list[Contender], problem: Problem, source: ModelSource
 ) -> tuple[Job, list[Contender]]:
     root = problem.request.cache_dir
-    if root is None or not any(contender.candidate.wants_cache for contender in contenders):
-        return job, contenders
+    contenders = [contender._replace(candidate=without_folders(contender.candidate)) for contender in contenders]
+    if root is None or not problem.model.is_cacheable or not any(one.candidate.wants_cache for one in contenders):
+        return job, [contender._replace(candidate=without_caches(contender.candidate)) for contender in contenders]
     weights = digest_weights(source, root)
     parts = KeyParts(root, weights.sha256, problem.host)
     keyed = [contender._replace(candidate=with_folders(contender.candidate, parts)) for contender in contenders]

@@ -37,7 +37,7 @@ def test_an_edited_file_gives_a_result_or_an_autoep_error(kind, data):
     ("edit", "said"),
     [
         ({"providers": []}, "providers: expected one provider or more"),
-        ({"targets": ["cpu"]}, "targets: expected one for each of the providers"),
+        ({"providers": [{"provider": "cpu", "name": "CUDAExecutionProvider", "options": {}}]}, r"providers\.0\.name"),
         ({"alternatives": [3]}, r"alternatives\.0: expected"),
         ({"score": "high"}, "score: expected"),
         ({"session_options": {"intra_op_num_threads": -1}}, r"session_options.*intra_op_num_threads"),
@@ -49,7 +49,9 @@ def test_the_error_names_the_field(edit, said):
         autoep.Plan.from_dict(originals()["plan"][0] | edit)
 
 
-@pytest.mark.parametrize("edit", [{"alternatives": []}, {"lowerings": [""]}, {"saved_graph": "a\0b-c"}])
+@pytest.mark.parametrize(
+    "edit", [{"alternatives": []}, {"lowerings": [""]}, {"targets": []}, {"saved_graph": "a\0b-c"}]
+)
 def test_a_plan_that_is_odd_but_clear_is_explained_and_opens(edit):
     plan = autoep.Plan.from_dict(originals()["plan"][0] | edit)
     assert plan.explain(verbose=True).startswith("Use  TensorRT")
@@ -61,3 +63,8 @@ def test_a_plan_that_names_a_provider_of_a_later_release_falls_back():
     head, *rest = data["providers"]
     plan = autoep.Plan.from_dict(data | {"providers": [head | {"provider": "newer"}, *rest]})
     assert autoep.session(MODEL, plan=plan).get_providers() == ["CPUExecutionProvider"]
+
+
+def test_a_snapshot_in_a_code_page_is_told_the_fix(save):
+    with pytest.raises(autoep.AutoEPError, match="Save the host snapshot as UTF-8"):
+        autoep.select(MODEL, host=save('{"name": "café"}'.encode("cp1252"), "host.json"))

@@ -36,18 +36,21 @@ def test_a_plan_does_not_keep_a_bytearray_from_being_cleared(tmp_path):
     assert "Core ML" in plan.explain(verbose=True)
 
 
-# A thread makes the process's first calls, and is paused in every so many of autoep's functions for a fork.
+# A thread makes the process's first calls, and is paused in every so many of autoep's functions and modules for a fork.
 FORKING = """
 import itertools, os, signal, sys, threading, warnings
 warnings.simplefilter("ignore", DeprecationWarning)
 import autoep
-paused, resume, calls = threading.Semaphore(0), threading.Semaphore(0), itertools.count(1)
+paused, resume = threading.Semaphore(0), threading.Semaphore(0)
+calls, imports = itertools.count(1), itertools.count(1)
 
 def use():
     autoep.select(sys.argv[1], host="apple-m2", cache_dir=sys.argv[2]).explain(verbose=True)
 
 def pause(frame, event, _):
-    if event == "call" and "autoep" in frame.f_globals.get("__name__", "") and next(calls) % 2000 == 0:
+    if event != "call" or "autoep" not in frame.f_globals.get("__name__", ""):
+        return
+    if next(imports) % 8 == 0 if frame.f_code.co_name == "<module>" else next(calls) % 2000 == 0:
         paused.release()
         resume.acquire(timeout=0.05)  # a fork waits for an import, which must therefore go on
 

@@ -2,16 +2,21 @@
 
 import os
 import shutil
+import time
 
+import numpy as np
 import onnx
 import onnxruntime
 import pytest
 
 import autoep
 from autoep.errors import ModelChangedError
-from autoep.runtime import cached
-from tests.support.caching import answer, is_from_the_cache, save_external, scaled, start
+from autoep.runtime import cached, sessions
+from tests.support.caching import answer, config_entry_rule, is_from_the_cache, save_external, scaled, start
+from tests.support.graphs import cnn
+from tests.support.hosts import on_this_runtime
 from tests.support.marks import needs_links
+from tests.support.rule_files import loaded
 
 
 @pytest.fixture
@@ -146,3 +151,50 @@ def test_an_unchanged_model_with_external_weights_is_cached(tmp_path, cache_dir)
     path = save_external(scaled(1), tmp_path / "model.onnx")
     start(path, cache_dir)
     assert is_from_the_cache(start(path, cache_dir))
+
+
+def test_a_proto_that_is_changed_during_a_start_does_not_poison_an_entry(cache_dir, monkeypatch):
+    model, decide = scaled(1), sessions.decide
+
+    def after_a_change(problem):
+        model.CopyFrom(scaled(2))
+        return decide(problem)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(sessions, "decide", after_a_change)
+        start(model, cache_dir)
+    assert answer(start(model, cache_dir)) == 2
+
+
+def test_weights_that_are_edited_through_a_memory_map_are_noticed(tmp_path, cache_dir):
+    path = save_external(scaled(1), tmp_path / "model.onnx")
+    weights = np.memmap(path.with_name("weights.bin"), np.float32, "r+")
+    weights[:] = 2 / 64
+    weights.flush()
+    time.sleep(0.05)
+    before = path.with_name("weights.bin").stat().st_ctime_ns
+    weights[:] = 3 / 64
+    if os.name == "nt" or path.with_name("weights.bin").stat().st_ctime_ns == before:
+        pytest.skip("this file system keeps no time for a write through a map")
+    time.sleep(0.05)  # so that the digest is remembered
+    start(path, cache_dir)
+    weights[:] = 4 / 64
+    assert answer(start(path, cache_dir)) == 4
+
+
+def test_weights_that_a_config_entry_redirects_get_no_entry(tmp_path, cache_dir):
+    path = save_external(scaled(1), tmp_path / "model.onnx")
+    rules = loaded([config_entry_rule("session.model_external_initializers_file_folder_path", str(tmp_path))])
+    assert start(path, cache_dir, rules=rules).plan.to_dict()["saved_graph"] is None
+
+
+@pytest.mark.parametrize("argument", ["plan", "provider"])
+def test_another_plans_folder_is_keyed_again(argument, cache_dir, monkeypatch):
+    host, given = on_this_runtime("apple-m2"), []
+    old = autoep.select(cnn(), host=host, cache_dir=cache_dir)
+    old[0] = old.alternatives[0][0]
+    open_cached = sessions.open_cached
+    monkeypatch.setattr(sessions, "open_cached", lambda job, one: given.append(one) or open_cached(job, one))
+    arguments = {"plan": old} if argument == "plan" else {"provider": old, "host": host, "cache_dir": cache_dir}
+    autoep.session(cnn(classes=3), **arguments)
+    assert given[0].providers[0].options["ModelCacheDirectory"] != old[0][1]["ModelCacheDirectory"]

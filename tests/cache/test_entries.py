@@ -83,8 +83,29 @@ DAMAGE = {
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_a_damaged_entry_is_rebuilt(start, tmp_path, damage):
     start()
+    for file in entry_in(tmp_path).iterdir():
+        file.chmod(0o644)
     DAMAGE[damage](entry_in(tmp_path))
     assert [start(), start()] == [(1200, False), (1200, True)]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there a mapped file cannot be cut")
+def test_a_saved_graph_is_read_only_so_that_it_is_not_copied_over(start, tmp_path):
+    start()
+    assert (entry_in(tmp_path) / "weights.bin").stat().st_mode & 0o222 == 0
+
+
+def test_a_graph_that_ort_saves_and_cannot_open_is_not_built_again(start, tmp_path, caplog):
+    start()
+    entry = CacheEntry(entry_in(tmp_path))
+    entry.wipe()
+    with entry.building():
+        (entry.path / "model.onnx").write_text("no graph")
+    assert start() == (1200, False)
+    before = entry.signature()
+    assert start() == (1200, False)
+    assert entry.signature() == before
+    assert caplog.text.count("cannot open the graph that it saved") == 1
 
 
 def test_a_kill_in_mid_write_leaves_neither_a_lock_nor_a_false_entry(start, tmp_path):

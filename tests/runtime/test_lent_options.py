@@ -77,6 +77,11 @@ def test_an_entry_that_was_put_back_is_not_taken_for_the_callers(options):
     assert config_entry(open_with(options, goal="efficiency").get_session_options(), SPINNING) == "0"
 
 
+def test_nor_does_it_stand_in_the_way_of_a_plans_session_options(options):
+    plan = open_with(options, goal="efficiency").plan
+    assert config_entry(plan.session_options(options), SPINNING) == "0"
+
+
 def test_no_graph_is_saved_since_their_entries_cannot_be_listed(options, save, tmp_path):
     start(save(scaled(1)), tmp_path / "cache", sess_options=options)
     assert list((tmp_path / "cache").glob("graph-*")) == []

@@ -1,5 +1,7 @@
 """No fallback loosens what the caller set."""
 
+import copy
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -84,3 +86,73 @@ def test_an_option_that_the_caller_wrote_into_the_plan_is_kept(saved):
 )
 def test_a_provider_is_never_opened_without_an_option_that_the_caller_gave_it(config):
     assert all(options.items() >= config.to_ort()[1].items() for name, options in forced(config) if name == CUDA)
+
+
+def test_a_precision_that_a_plugin_takes_in_another_spelling_is_held():
+    host = on_this_runtime("windows-rtx")
+    steps = tried(provider=OpenVino(precision="FP32"), host=host, cache_dir=False)
+    assert [name for name, _ in steps if name in (CUDA, "NvTensorRTRTXExecutionProvider")] == []
+    assert all('"f32"' in options["load_config"] for name, options in steps if "OpenVINO" in name)
+
+
+def test_a_workspace_limit_is_a_memory_limit():
+    assert {name for name, _ in forced(TensorRt(trt_max_workspace_size=2**20))} == {TENSORRT}
+
+
+@pytest.fixture(params=[lambda plan: plan, copy.copy], ids=["as it is", "copied"])
+def handed_over(request):
+    """A copy, a pickle and a saved plan all go through `to_dict`."""
+    return request.param
+
+
+def selected(host="linux-tensorrt", **arguments):
+    return autoep.select(MODEL, host=on_this_runtime(with_two_gpus(host)), **arguments)
+
+
+def test_an_edit_that_holds_the_precision_is_kept(handed_over):
+    plan = selected()
+    plan[0][1]["use_tf32"] = "0"
+    assert {(name, options["use_tf32"]) for name, options in tried(plan=handed_over(plan))} == {(CUDA, "0")}
+
+
+def test_an_edit_of_the_variant_is_kept(handed_over):
+    plan = selected("apple-m2")
+    plan[0][1]["MLComputeUnits"] = "CPUOnly"
+    assert {options["MLComputeUnits"] for _, options in tried(plan=handed_over(plan))} == {"CPUOnly"}
+
+
+def test_a_deleted_provider_does_not_come_back_and_the_device_stays(handed_over):
+    plan = selected(provider=[TensorRt(device_id=1), "cuda"])
+    del plan[0]
+    assert {(name, options["device_id"]) for name, options in tried(plan=handed_over(plan))} == {(CUDA, "1")}
+
+
+def test_nor_does_one_that_was_deleted_from_a_saved_file():
+    data = selected(provider=["tensorrt", "cuda"]).to_dict()
+    del data["providers"][0]
+    assert {name for name, _ in tried(plan=autoep.Plan.from_dict(data))} == {CUDA}
+
+
+def test_a_deleted_lowering_does_not_come_back(handed_over):
+    plan = selected(provider="tensorrt", precision="fast")
+    del plan[0][1]["trt_fp16_enable"]
+    assert not any("trt_fp16_enable" in options for _, options in tried(plan=handed_over(plan)))
+
+
+def test_the_fallbacks_of_an_alternative_keep_to_the_callers_config(handed_over):
+    config = Cuda(device_id=1, gpu_mem_limit=1000)
+    alternative = next(plan for plan in selected(provider=config).alternatives if plan.names[0] == TENSORRT)
+    fallbacks = tried(plan=handed_over(alternative))[len(alternative) - 1 :]
+    assert fallbacks == [config.to_ort()]
+
+
+def test_a_precision_that_was_written_into_a_saved_file_is_held():
+    data = selected().to_dict()
+    data["providers"][0]["options"]["use_tf32"] = "0"
+    assert {(name, options["use_tf32"]) for name, options in tried(plan=autoep.Plan.from_dict(data))} == {(CUDA, "0")}
+
+
+@pytest.mark.parametrize("host", ["apple-m2", "linux-tensorrt", "intel-core-ultra", "snapdragon-x"])
+def test_saving_a_plan_costs_it_no_fallback(host):
+    plan = autoep.select(MODEL, host=on_this_runtime(host))
+    assert tried(plan=copy.copy(plan)) == tried(plan=plan)

@@ -51,6 +51,7 @@ def originals():
             autoep.select(scaled(1), goal="startup", provider="cpu", cache_dir=folder),
             autoep.select(cnn("n,3,64,64"), host="apple-m2"),
         ]
+        plans.append(plans[0].alternatives[0])  # it records the caller's choices
         saved = [json.loads(json.dumps(plan.to_dict()).replace(json.dumps(folder)[1:-1], "cache")) for plan in plans]
     hosts = [find_host(name).to_dict() for name in ("windows-rtx", "intel-core-ultra", "apple-m2", "ryzen-ai")]
     rule_files = [*stored("rules-*.toml"), *(shipped_rules() / f"{name}.toml" for name in ("cpu", "accelerators"))]

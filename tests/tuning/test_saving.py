@@ -1,7 +1,9 @@
 """A result is saved into a rule file however its owner has written it, and the rest of that file stays."""
 
+import os
 import re
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -91,6 +93,31 @@ def test_saving_one_result_again_and_again_changes_nothing(saved_again):
     assert saved_again.read_bytes() == before
 
 
+def test_comments_inside_the_old_result_are_carried_over(save, first_result):
+    commented = first_result.replace("[[rule]]", "[[rule]]  # one\n# two", 1).replace(
+        "\neffect", "  # three\neffect", 1
+    )
+    path = save(commented + AFTER, "rules.toml")
+    for _ in range(2):
+        save_rules(path, SECOND.tables)
+    assert re.findall("# .*", path.read_text("utf-8")) == ["# one", "# two", "# three", "# Why this one is here."]
+
+
+def test_results_that_are_saved_at_once_are_all_kept(save):
+    path, names = save(BEFORE, "rules.toml"), [f"tuned.{number}" for number in range(8)]
+    with ThreadPoolExecutor(len(names)) as pool:
+        list(pool.map(lambda name: save_rules(path, [FIRST.tables[0] | {"id": name}]), names))
+    assert sorted(ids(path.read_text("utf-8"))) == ["mine.before", *names]
+
+
+@pytest.mark.skipif(os.name == "nt" or os.getuid() != 0, reason="only root can give a file away")
+def test_the_file_keeps_its_owner(save):
+    path = save(BEFORE, "rules.toml")
+    os.chown(path, 1000, 1000)
+    save_rules(path, FIRST.tables)
+    assert path.stat().st_uid == 1000
+
+
 def test_rules_in_an_inline_array(save, first_result):
     path = save(f"rule = {toml_value(tomllib.loads(BEFORE + first_result)['rule'])}", "rules.toml")
     save_rules(path, SECOND.tables)
@@ -118,7 +145,9 @@ def test_a_link_to_the_file_stays_a_link(save, tmp_path):
     assert followed(real) == FIRST.candidate
 
 
-@pytest.mark.parametrize("content", ['[project]\nname = "mine"\n', "not toml at all", "rule = 3", "rule = [1]"])
+@pytest.mark.parametrize(
+    "content", ['[project]\nname = "mine"\n', "not toml at all", "format = 2", "rule = 3", "rule = [1]"]
+)
 def test_a_file_of_another_kind_is_refused_before_the_measuring(save, content):
     path = save(content, "pyproject.toml")
     with pytest.raises(autoep.AutoEPError, match="not a rule file"):
