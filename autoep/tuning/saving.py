@@ -5,6 +5,7 @@ import os
 import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any
 
@@ -153,6 +154,8 @@ def _items_in(item: Item) -> Iterator[Item]:
 
 
 def _close_with(table: TomlTable, comments: Sequence[Comment | Whitespace]) -> None:
+    if _closing_comments(table):  # it already ends with a gap
+        comments = list(dropwhile(lambda item: isinstance(item, Whitespace), comments))
     for item in comments:
         table.value.add(item)  # the table's own `add` would indent it
 
