@@ -28,6 +28,7 @@ class Request(NamedTuple):
     cache_dir: str | None = None
     accepts: Accepts = "session"
     from_environment: Mapping[str, str] = FrozenDict()  # variables that stood in for arguments
+    adapt: bool = False  # the plan is for a session with routes: for its general session, or for one route
 
 
 def checked_hints(corrections: Mapping[str, Any] | None) -> FrozenDict[str, Any]:

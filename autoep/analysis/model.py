@@ -11,7 +11,7 @@ import attrs
 from autoep import facts, graph
 from autoep.analysis import hints, placement
 from autoep.facts.fit import Fit, FitQuery, Placed
-from autoep.facts.shapes import InputShapes, ShapesArgument, is_static, pinnable_names, resolve_sizes
+from autoep.facts.shapes import InputShapes, ShapesArgument, Sizes, is_static, pinnable_names, resolve_sizes, shape_text
 from autoep.facts.tasks import Modality
 from autoep.facts.traits import Architecture, Precision
 from autoep.frozen import FrozenDict
@@ -63,7 +63,7 @@ class ModelAnalysis:
 
     def to_hints(self) -> ModelHints:
         _ = self.fingerprint  # first, so that its working memory is freed before the other hints need theirs
-        return self._recall(("hints", self._call_shapes), self._all_hints)
+        return self._recall(("hints", self._call_shapes, self._lacks_a_side), self._all_hints)
 
     # Read straight off the file
 
@@ -178,16 +178,58 @@ class ModelAnalysis:
     def modality(self) -> Modality | None:
         return self._task.modality
 
+    @property
+    def has_attention(self) -> bool:
+        return self._attention_blocks > 0
+
+    @property
+    @_remembered
+    def image_side(self) -> int | None:
+        """The size that stands in for an image's dynamic sides; None if there is no such side."""
+        if not self._sides:
+            return None
+        usual = hints.usual_side(self.task, self._sides, self._shapes_for(FrozenDict()))
+        axes, step = hints.sides_of_one_image(self._sides), hints.patch_size(self._sides[0].input, self._flow)
+        self._trace(self._shapes_for(FrozenDict(), usual))  # kept, since this side most often fits
+        return hints.fitting_side(usual, self._excess_at, axes=axes, step=step) or usual
+
+    @property
+    def forces_image_side(self) -> bool:
+        if self.image_side is None:
+            return False
+        return self._excess_at(self.image_side) is None and self._excess_at(self.image_side * 3 // 2) is not None
+
     # From a traced call, so these depend on the sizes
 
     @property
     def macs(self) -> int | None:
-        shapes = self._call_shapes
-        return self._recall(("macs", shapes), lambda: hints.count_macs(self._trace(shapes)))
+        return self._macs_at(self._call_shapes)
+
+    @property
+    def nominal_macs(self) -> int | None:
+        return self._macs_at(self._shapes_for(self.shapes))
 
     @property
     def work(self) -> Work:
         return hints.divide_work(self._trace(self._call_shapes), self._call_shapes)
+
+    @property
+    def sized_by_data(self) -> bool:
+        return not ops.SIZED_BY_DATA.isdisjoint(self.operators) or self._trace(self._call_shapes).guessed is not None
+
+    @property
+    def stale_shapes(self) -> bool | None:
+        shapes = self._call_shapes
+
+        def compare_two_calls() -> bool | None:
+            larger = {name: list(shape) for name, shape in shapes.items()}
+            for axis in self.free_axes:
+                if axis.role != "channels":
+                    larger[axis.input][axis.index] *= 2
+            other = self._passing_trace(FrozenDict({name: tuple(shape) for name, shape in larger.items()}))
+            return hints.has_stale_shapes(self.model.graph, self._trace(shapes), other)
+
+        return False if self.static_shapes else self._recall(("stale", shapes), compare_two_calls)
 
     # Intermediate results
 
@@ -198,14 +240,42 @@ class ModelAnalysis:
 
     @property
     def _call_shapes(self) -> CallShapes:
-        return self._shapes_for(self.shapes)
+        return self._shapes_for(self.shapes, self.image_side if self._lacks_a_side else None)
 
-    def _shapes_for(self, given: ShapesArgument) -> CallShapes:
+    def _shapes_for(self, given: ShapesArgument, image_side: int | None = None) -> CallShapes:
         def complete() -> CallShapes:
-            sizes = resolve_sizes(given, self.input_shapes, None, self.file_format)
-            return FrozenDict(hints.typical_shapes(self._inputs, self.free_axes, sizes))
+            return FrozenDict(hints.typical_shapes(self._inputs, self.free_axes, self._sizes(given), image_side))
 
-        return self._recall(("shapes", given), complete)
+        return self._recall(("shapes", given, image_side), complete)
+
+    def _sizes(self, given: ShapesArgument) -> Sizes:
+        return self._recall(("sizes", given), lambda: resolve_sizes(given, self.input_shapes, None, self.file_format))
+
+    @property
+    @_remembered
+    def _sides(self) -> list[FreeAxis]:
+        return [axis for axis in self.free_axes if axis.role == "spatial"]
+
+    @property
+    def _lacks_a_side(self) -> bool:
+        return any(self._sizes(self.shapes).given_for(axis.input, axis.index) is None for axis in self._sides)
+
+    def _image_evidence(self) -> dict[str, str]:
+        if not self._lacks_a_side:
+            return {}
+        origin = "which the graph forces" if self.forces_image_side else "an assumed size"
+        return {"image_size": f"work counted at {shape_text(self._call_shapes[self._sides[0].input])}, {origin}"}
+
+    def _excess_at(self, side: int) -> float | None:
+        shapes = self._shapes_for(FrozenDict(), side)
+        return self._recall(("excess", side), lambda: hints.first_excess(self.model.graph, self._passing_trace(shapes)))
+
+    def _macs_at(self, shapes: CallShapes) -> int | None:
+        return self._recall(("macs", shapes), lambda: hints.count_macs(self._trace(shapes)))
+
+    def _passing_trace(self, shapes: CallShapes) -> Trace:
+        """A trace that is not kept, unless it already is. Each is as large as the graph."""
+        return self._memory.get(("trace", shapes)) or hints.trace_call(self.model.graph, self._inputs, shapes)
 
     def _trace(self, shapes: CallShapes) -> Trace:
         return self._recall(("trace", shapes), lambda: hints.trace_call(self.model.graph, self._inputs, shapes))
@@ -258,7 +328,7 @@ class ModelAnalysis:
     @property
     @_remembered
     def _task(self) -> TaskVerdict:
-        """The task is judged at typical sizes, so that the caller's shapes cannot change it."""
+        """The task is judged at nominal sizes, so that the caller's shapes cannot change it."""
         clues = hints.Clues(
             inputs=self._inputs,
             input_shapes=self._shapes_for(FrozenDict()),
@@ -306,5 +376,6 @@ class ModelAnalysis:
                 "autoregressive": self._autoregression[1],
                 "precision": self._precision[2],
                 "macs": hints.work_evidence(self._trace(self._call_shapes), self._call_shapes),
+                **self._image_evidence(),
             },
         )

@@ -53,6 +53,12 @@ class Sizes(NamedTuple):
     static: bool | None  # no axis is free once the pins are applied
     bounded: bool | None  # every free axis has a size or a range
 
+    def given_for(self, name: str, index: int) -> Range | None:
+        """What the caller gave for one dynamic axis of an input."""
+        sizes = self.free_inputs.get(name) or ()
+        size = sizes[index] if index < len(sizes) else None
+        return size if isinstance(size, Range) else None
+
     @property
     def fixed(self) -> bool | None:
         """Every call has the same shapes, whether or not ORT can be told so."""

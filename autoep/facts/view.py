@@ -72,6 +72,20 @@ class ModelView(Protocol):
     def file_format(self) -> str | None: ...
 
     @property
+    def nominal_macs(self) -> int | None:
+        """The work with every image at one nominal size, whatever the task or the graph. It never changes."""
+
+    @property
+    def has_attention(self) -> bool | None: ...
+    @property
+    def sized_by_data(self) -> bool | None:
+        """Whether the size of some tensor depends on the values of the inputs."""
+
+    @property
+    def stale_shapes(self) -> bool | None:
+        """Whether an output or `value_info` fixes a size that follows a dynamic axis."""
+
+    @property
     def is_cacheable(self) -> bool:
         """Whether all the weights can be read, so that a key can tell when they have changed."""
 
@@ -95,8 +109,14 @@ class DescribedModel:
     hints: ModelHints
     name: str | None = None
 
+    has_attention = sized_by_data = stale_shapes = None  # only a graph can tell
+
     def __getattr__(self, hint: str) -> Any:
         return getattr(self.hints, hint)
+
+    @property
+    def nominal_macs(self) -> int | None:
+        return self.hints.macs
 
     @property
     def is_cacheable(self) -> bool:
@@ -124,6 +144,10 @@ class CorrectedModel:
 
     def __getattr__(self, hint: str) -> Any:
         return self.corrections[hint] if hint in self.corrections else getattr(self.model, hint)
+
+    @property
+    def nominal_macs(self) -> int | None:
+        return self.macs if "macs" in self.corrections else self.model.nominal_macs
 
     def at(self, shapes: ShapesArgument) -> ModelView:
         return CorrectedModel(self.model.at(shapes), self.corrections)

@@ -37,6 +37,7 @@ DEQUANTIZE = named("DequantizeLinear", "DequantizeLinear")
 QLINEAR_LAYERS = named("QLinearConv QLinearMatMul", "QLinearConv QGemm")
 RESHAPES = named("Reshape Squeeze Unsqueeze Flatten Transpose Identity Cast CastLike Dropout")
 MEASURES = named("Shape Size")
+SIZED_BY_DATA = named("NonZero NonMaxSuppression Unique Compress")
 
 WEIGHTED = CONVOLUTIONS | PRODUCTS | RECURRENCES | PROJECTING_ATTENTIONS
 COMPUTE = WEIGHTED | ATTENTIONS | FOURIER | SEARCHES | ESTIMATORS | {EMBEDDING}

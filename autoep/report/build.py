@@ -9,13 +9,13 @@ from autoep.providers.options import set_fields
 from autoep.providers.targets import find_target, kind_of, label_of
 from autoep.report.model import Contribution, NotUsed, Provenance, Remark, Report, Standing
 from autoep.report.summary import chain_text
+from autoep.rulebook.rule import TUNED
 from autoep.selection.decision import (
     BUILT_IN,
     FAILED,
     NOT_OFFERED,
     REQUESTED,
     RULE_DROPPED,
-    TUNED,
     Candidate,
     Decision,
     Reason,

@@ -28,7 +28,8 @@ def inputs_summary(hints: ModelHints) -> str:
     shapes = [name + shape_text(shape) for name, shape in (hints.input_shapes or {}).items()]
     more = f" and {len(shapes) - _INPUTS_SHOWN} more" if len(shapes) > _INPUTS_SHOWN else ""
     static = {True: "static shapes", False: "dynamic shapes", None: ""}[hints.static_shapes]
-    return " · ".join(filter(None, (static, ", ".join(shapes[:_INPUTS_SHOWN]) + more)))
+    parts = static, ", ".join(shapes[:_INPUTS_SHOWN]) + more, hints.evidence.get("image_size")
+    return " · ".join(filter(None, parts))
 
 
 def chain_text(candidate: Candidate) -> str:

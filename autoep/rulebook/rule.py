@@ -12,6 +12,8 @@ Effect = Literal["offer", "exclude", "adjust"]
 Basis = Literal["measured", "benchmarked", "documented", "reported", "assumed"]
 DeviceTrait = Literal["discrete", "integrated", "generation", "memory"]
 
+TUNED = "tuned."  # starts the id of each rule that `tune` writes
+
 
 class Rule(NamedTuple):
     id: str
@@ -37,16 +39,21 @@ class Rule(NamedTuple):
     def target(self) -> Target:
         return self.targets[0]
 
+    @property
+    def facts(self) -> list[str]:
+        return [condition.fact for tests in (self.when, *self.unless) for condition in tests]
+
     def reads(self, *groups: str) -> bool:
         """Whether a condition names a fact of one of these groups, such as `fit`."""
-        conditions = (condition for tests in (self.when, *self.unless) for condition in tests)
-        return any(condition.fact.partition(".")[0] in groups for condition in conditions)
+        return any(fact.partition(".")[0] in groups for fact in self.facts)
 
     def covers(self, leaf: Target) -> bool:
         return any(target.covers(leaf) for target in self.targets)
 
     def fires(self, situation: Situation) -> bool | None:
         """Whether the rule applies; `None` when only unknown facts hold it back."""
+        if self.id.startswith(TUNED):
+            situation = situation._replace(for_tuning=True)
         met = all_hold(self.when, situation)
         if met is False or any(all_hold(exception, situation) for exception in self.unless):
             return False

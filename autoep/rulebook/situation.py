@@ -18,6 +18,7 @@ class Situation(NamedTuple):
     request: Request
     sizes: Sizes
     requested: frozenset[str] = frozenset()  # the providers that the caller named
+    for_tuning: bool = False  # the rule is a tuning result, whose band of work is at nominal sizes
     # These belong to one target, and are filled in for the rules that read them.
     options: frozenset[str] = frozenset()
     device: Device | None = None

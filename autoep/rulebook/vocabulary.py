@@ -36,6 +36,23 @@ def _free_axis_roles(situation: Situation) -> set[str] | None:
     return None if axes is None else {axis.role for axis in axes if axis.role and axis.name not in situation.sizes.pins}
 
 
+def _dynamic_batch_only(situation: Situation) -> bool | None:
+    axes, shapes = situation.model.free_axes, situation.model.input_shapes
+    if axes is None or shapes is None:
+        return None
+    return {axis.role for axis in axes} == {"batch"} and None not in shapes.values()
+
+
+def _usual_batch(situation: Situation) -> int | None:
+    axes = situation.model.free_axes or ()
+    given = [situation.sizes.given_for(axis.input, axis.index) for axis in axes if axis.role == "batch"]
+    return max((size.opt if size else 1 for size in given), default=None)
+
+
+def _macs(situation: Situation) -> int | None:
+    return situation.model.nominal_macs if situation.for_tuning else situation.model.macs
+
+
 def _of_device(read: Callable[[Device], object]) -> Callable[[Situation], object]:
     return lambda situation: read(situation.device) if situation.device else None
 
@@ -111,6 +128,7 @@ FACTS: dict[str, Fact] = {
     "workload.accepts": Fact("name", lambda situation: situation.request.accepts, _one_of(Accepts)),
     "workload.provider": Fact("names", lambda situation: situation.requested, lambda name: target_named(name).kind),
     "workload.workers": Fact("number", lambda situation: situation.request.workers),
+    "workload.adapt": Fact("flag", lambda situation: situation.request.adapt),
     "workload.cache": Fact("flag", lambda situation: situation.has_cache),
     "workload.bounded_shapes": Fact("flag", lambda situation: situation.sizes.bounded),
     "workload.fixed_shapes": Fact("flag", lambda situation: situation.sizes.fixed),
@@ -140,10 +158,15 @@ FACTS: dict[str, Fact] = {
     ),
     "model.architecture": Fact("name", lambda situation: situation.model.architecture, _one_of(Architecture)),
     "model.free_axis_roles": Fact("names", _free_axis_roles, _one_of(AxisRole)),
+    "model.dynamic_batch_only": Fact("flag", _dynamic_batch_only),
+    "workload.batch": Fact("number", _usual_batch),
+    "model.attention": Fact("flag", lambda situation: situation.model.has_attention),
     "model.autoregressive": Fact("flag", lambda situation: situation.model.autoregressive),
     "model.modality": Fact("name", lambda situation: situation.model.modality, _one_of(Modality)),
     "model.task": Fact("name", lambda situation: situation.model.task, lambda name: task_name(structure(name, str))),
-    "model.macs": Fact("number", lambda situation: situation.model.macs),
+    "model.macs": Fact("number", _macs),
+    "model.sized_by_data": Fact("flag", lambda situation: situation.model.sized_by_data),
+    "model.stale_shapes": Fact("flag", lambda situation: situation.model.stale_shapes),
     "fit.work_share": Fact("number", _of_fit(lambda fit: fit.work_share)),
     "fit.partitions": Fact("number", _of_fit(lambda fit: fit.partitions)),
     "fit.cuts": Fact("names", _of_fit(lambda fit: fit.cuts)),

@@ -5,13 +5,14 @@ from typing import NamedTuple
 from autoep._support.text import printable, quoted
 from autoep.analysis.hints.axes import find_free_axes
 from autoep.analysis.hints.inputs import classify_inputs
+from autoep.analysis.model import ModelAnalysis
 from autoep.errors import InputError
-from autoep.facts.shapes import ShapesArgument, pinnable_names, plain_shapes, resolve_sizes
+from autoep.facts.parts import FreeAxis
+from autoep.facts.shapes import Range, ShapesArgument, Sizes, pinnable_names, plain_shapes, resolve_sizes
 from autoep.facts.workload import Feed
 from autoep.graph.flow import Flow
 from autoep.graph.source import ModelArgument, ModelSource, open_model
 from autoep.samples.given import GivenArgument, numpy_type, read_given
-from autoep.samples.patches import with_needed_sides
 from autoep.samples.sizes import lay_out
 from autoep.samples.usage import find_usage
 from autoep.samples.values import Doubt, make_values
@@ -36,7 +37,7 @@ def make_calls(
     declared = {model_input.name: model_input.type.shape for model_input in inputs}
     sizes = resolve_sizes(plain_shapes(shapes), declared, None, loaded.file_format)
     axes = find_free_axes(inputs, pinnable_names(declared, loaded.file_format))
-    sizes = with_needed_sides(sizes, axes, flow)
+    sizes = _with_image_sides(sizes, axes, ModelAnalysis(loaded))
     supplied = read_given(given, {model_input.name: model_input.type for model_input in inputs})
     usages = {model_input.name: find_usage(model_input.name, graph, flow) for model_input in inputs}
 
@@ -62,3 +63,13 @@ def make_calls(
                 )
             feeds.append(feed)
     return Calls(feeds, tuple(sorted(doubts, key=lambda name: -doubts[name])))
+
+
+def _with_image_sides(sizes: Sizes, axes: tuple[FreeAxis, ...], model: ModelAnalysis) -> Sizes:
+    """Fills in only the sides that the caller has not given."""
+    free = dict(sizes.free_inputs)
+    for axis in axes:
+        if axis.role == "spatial" and sizes.given_for(axis.input, axis.index) is None and (side := model.image_side):
+            shape = free[axis.input] or ()
+            free[axis.input] = (*shape[: axis.index], Range(side, side, side), *shape[axis.index + 1 :])
+    return sizes._replace(free_inputs=free)

@@ -21,7 +21,6 @@ NOT_ALLOWED = "autoep.not-allowed"
 NOT_OFFERED = "autoep.not-offered"
 FAILED = "autoep.failed"
 RULE_DROPPED = "autoep.rule-dropped"
-TUNED = "tuned."  # starts the id of each rule that `tune` writes
 
 WANTS_CACHE = "\0cache"  # stands where a cache's folder will; no path can equal it
 

@@ -3,8 +3,8 @@
 import hashlib
 from typing import Any
 
+from autoep.rulebook.rule import TUNED
 from autoep.rulebook.situation import Situation
-from autoep.selection.decision import TUNED
 
 Table = dict[str, Any]
 
@@ -24,8 +24,8 @@ def binding(situation: Situation) -> Table:
         "device_names": main_device.name if main_device else None,
     }
     graph: Table = {"fingerprint": model.fingerprint}
-    if not model.static_shapes and model.macs:
-        graph["macs"] = {"at_least": model.macs // _SIZE_BAND, "at_most": model.macs * _SIZE_BAND}
+    if not model.static_shapes and (macs := model.nominal_macs):
+        graph["macs"] = {"at_least": macs // _SIZE_BAND, "at_most": macs * _SIZE_BAND}
     return {
         "model": graph,
         "host": {name: value for name, value in machine.items() if value is not None},

@@ -23,7 +23,7 @@ def reads(monkeypatch):
 
 @pytest.fixture
 def model(save):
-    return save(cnn("n,3,64,64"))
+    return save(cnn("n,3,h,w"))
 
 
 def test_for_tips_and_alternatives(model, reads):

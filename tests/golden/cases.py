@@ -31,6 +31,7 @@ CASES = {
     "image-classifier": (lambda: cnn("1,3,224,224"), {}),
     "image-classifier-cached": (lambda: cnn("1,3,224,224"), {"cache_dir": CACHE, "workers": 2}),
     "image-classifier-dynamic": (lambda: cnn("n,3,h,w"), {}),
+    "image-classifier-dynamic-batch": (lambda: cnn("n,3,224,224"), {}),
     "image-classifier-fp16": (lambda: cnn("1,3,224,224", kind="float16"), {}),
     "text-encoder": (encoder, {}),
     "text-encoder-fixed-sizes": (encoder, {"shapes": {"batch_size": 8, "sequence_length": 128}}),

@@ -277,7 +277,10 @@ def test_a_user_can_ban_one_provider_or_variant_for_one_model(save):
 def test_mlprogram_gets_no_free_axes():
     """https://github.com/docling-project/docling.rs/issues/324"""
     host = host_like("apple-m2", os_version="26.1")
-    assert autoep.select(cnn("n,3,64,64"), host=host).alternatives == []
+    plan = autoep.select(cnn("n,3,64,64"), host=host)
+    assert "MLProgram" not in str([plan, *plan.alternatives])
+    layout = cut_by("GridSample", 1, shape="n,32,64,64", extra=", grid", grid=weight(1, 64, 64, 2))  # as was reported
+    assert autoep.select(layout, host=host, hints={"size_mb": 170}).alternatives == []
     assert "aborted the whole process" in said(cnn("n,3,64,64"), host, provider="coreml-gpu")
 
 

@@ -9,9 +9,11 @@ import pytest
 
 import autoep
 from autoep import ModelHints, Range
+from autoep.api import analyse
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.parts import FreeAxis, Quantization, TensorInfo
 from autoep.facts.view import DescribedModel
+from autoep.graph.source import open_model
 from autoep.host.lookup import described_names, find_host
 from autoep.plan.plan import state_of
 from autoep.providers.specs import SPECS
@@ -20,7 +22,7 @@ from autoep.rulebook.conditions import all_hold
 from autoep.rulebook.loader import Rules, shipped_rules_for
 from autoep.rulebook.situation import situation_of
 from autoep.selection.availability import usable_targets
-from tests.support.graphs import cut_by, parse, weight
+from tests.support.graphs import cnn, cut_by, parse, weight
 from tests.support.rule_files import loaded
 
 SHIPPED = autoep.load_rules()
@@ -85,6 +87,7 @@ HINTS = [
     attrs.evolve(FIXED, input_shapes={"x": (0, 8)}),
     ModelHints(),
     ModelHints(task="tabular"),
+    ModelHints(task="ocr"),
     ModelHints(task="speech-recognition"),
     ModelHints(task="text-embedding"),
 ]
@@ -93,6 +96,8 @@ BRANCHES = ", ".join(
     for n in ("then", "else")
 )
 GRAPHS = [
+    cnn("n,3,64,64"),
+    parse("(float[n,1,8,8] x) => (float[] y, float[1,1,8,8] z) { y = Conv(x, k) z = Relu(y) }", k=weight(1, 1, 1, 1)),
     cut_by("Det", 5),
     cut_by("Det", 30),
     parse("(float[512,512] x) => (float y) { y = Det(x) }"),
@@ -115,9 +120,11 @@ WORKLOADS = [
 ]
 # Shown in the explanation, and meant to change nothing else.
 ADVICE = {"shapes.free-image-size", "cpu.int8-saturation", "apple.ane-format", "apple.nothing-known"}
+FOR_ROUTES = {"shapes.route"}  # `select` never asks for one, so tests/adapting has these
 # Each is a second, more telling reason for what another rule, or the lack of an offer, already does.
 SECOND_REASONS = {
     "apple.fixed-outputs": "apple.dynamic-shapes",
+    "apple.stale-shapes": "apple.dynamic-shapes",
     "apple.mlprogram-free-axes": "apple.dynamic-shapes",
 }
 
@@ -136,9 +143,10 @@ def calls_that_may_fire(*rules):
 
 
 def calls_on(host, rules):
-    if any(rule.reads("fit") for rule in rules):
-        yield from ({"model": graph, "host": host, "hints": {"size_mb": 50}} for graph in GRAPHS)
     general = [each for rule in rules for each in rule.when if not each.fact.startswith(("config.", "device.", "fit."))]
+    for graph in GRAPHS if any(rule.reads("fit") or "model.stale_shapes" in rule.facts for rule in rules) else ():
+        if all_hold(general, situation_of(analyse(open_model(graph)), host, Request(hints={"size_mb": 50}))):
+            yield {"model": graph, "host": host, "hints": {"size_mb": 50}}
     for model, call, now in situations(host):
         if all_hold(general, now) and not any(all_hold(each, now) for rule in rules for each in rule.unless):
             yield {"model": model, "host": host, **call}
@@ -152,7 +160,7 @@ def outcome(call, rules):
     ]
 
 
-@pytest.mark.parametrize("rule", SHIPPED, ids=lambda rule: rule.id)
+@pytest.mark.parametrize("rule", [rule for rule in SHIPPED if rule.id not in FOR_ROUTES], ids=lambda rule: rule.id)
 def test_every_rule_fires_for_some_input_and_changes_its_plan(rule):
     table = [each for each in (*SHIPPED, XCLBIN) if each.id != SECOND_REASONS.get(rule.id)]
     others = [each for each in table if each != rule]

@@ -185,7 +185,7 @@ def labels(model, host, **arguments):
 
 
 def test_what_the_rules_excluded_is_tried_but_not_a_known_crash_or_a_users_ban(save):
-    free, mac = cnn("n,3,64,64"), find_host("apple-m2")
+    free, mac = cnn("n,3,h,w"), find_host("apple-m2")
     assert labels(free, mac)[:3] == ["CPU", "Core ML (Neural Engine)", "Core ML (GPU)"]
     assert {"Core ML (Neural Engine), MLProgram", "CPU, 4 threads"} <= set(labels(free, mac))
     assert "Core ML (GPU), NeuralNetwork" in set(labels(free, mac, precision="fast")) - set(labels(free, mac))

@@ -63,8 +63,13 @@ def _role(model_input: Input, index: int, name: str | None) -> AxisRole | None:
     return "sequence" if model_input.kind != "other" or is_mask else None
 
 
-def typical_shapes(inputs: list[Input], free_axes: tuple[FreeAxis, ...], sizes: Sizes) -> dict[str, Dims]:
-    """A whole shape for each input: the caller's usual sizes, and typical ones for the rest."""
+def typical_shapes(
+    inputs: list[Input], free_axes: tuple[FreeAxis, ...], sizes: Sizes, image_side: int | None = None
+) -> dict[str, Dims]:
+    """A whole shape for each input: the caller's usual sizes, and typical ones for the rest.
+
+    With no `image_side` the sizes are nominal. Tuning results are bound to the work at those, so they must not change.
+    """
     by_input = {model_input.name: model_input for model_input in inputs}
     decoding, streaming = bool(of_kind(inputs, "cache")), bool(of_kind(inputs, "state"))
     given = {
@@ -78,6 +83,8 @@ def typical_shapes(inputs: list[Input], free_axes: tuple[FreeAxis, ...], sizes: 
     # The inputs whose kind is known go first, so that a mask follows the tokens whose axis it shares.
     for axis in sorted(free_axes, key=lambda axis: (by_input[axis.input].kind == "other", "+" in (axis.name or ""))):
         size = _sum_of_terms(axis.name or "", by_name) or _typical(axis, by_input[axis.input], decoding, streaming)
+        if image_side and axis.role == "spatial":
+            size = image_side
         shared = axis.name not in (None, "?") and by_input[axis.input].kind != "image"
         chosen.setdefault((axis.input, axis.index), by_name.setdefault(axis.name, size) if shared else size)
     shapes = {}

@@ -22,7 +22,7 @@ from autoep.graph.types import Graph, LongList, Model, Node, Tensor, constant_of
 _NEVER_FOLDED = ops.DEQUANTIZE | named(
     "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial", "EPContext"
 )
-_SHAPED_BY_DATA = named("NonZero NonMaxSuppression Unique Compress Loop")
+_SHAPED_BY_DATA = ops.SIZED_BY_DATA | {"Loop"}
 # The inputs whose values decide the shape of the result.
 _SHAPED_BY = {
     **dict.fromkeys(named("Reshape Expand Tile Pad TopK OneHot Split Squeeze Unsqueeze Upsample"), slice(1, 2)),

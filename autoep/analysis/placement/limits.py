@@ -47,6 +47,8 @@ def breach(limit: Limit, step: FoldedNode, context: LimitContext, taken: Mapping
     """Why the step breaks the limit, or nothing."""
     if "when" in limit and any(_attribute(step, name) != value for name, value in limit["when"].items()):
         return ""
+    if "with_input" in limit and not _is_given(step.input(limit["with_input"])):
+        return ""
     slots = limit.get("inputs", (0,))
     inputs = [operand for operand in (step.inputs if slots == "all" else map(step.input, slots)) if operand.name]
     case = Case(step, inputs, context, taken, grouped)
@@ -54,6 +56,11 @@ def breach(limit: Limit, step: FoldedNode, context: LimitContext, taken: Mapping
         for why in CHECKS[key](case, wanted) if key in CHECKS else ():
             return why
     return ""
+
+
+def _is_given(operand: Operand) -> bool:
+    """Before opset 13 an optional input is left out by giving an empty tensor."""
+    return bool(operand.name) and operand.shape != (0,)
 
 
 def _attribute(step: FoldedNode, name: str) -> Any:
@@ -95,13 +102,13 @@ def _sizes(case: Case, bounds: Sequence[int]) -> Iterator[str]:
     return (f"not with an axis of {size}" for size in sizes if not bounds[0] <= size <= bounds[1])
 
 
-def _static(case: Case, which: bool | str) -> Iterator[str]:
-    axis = _attribute(case.step, "axis") if which == "axis" else None
+def _static(case: Case, which: bool | str | tuple[int, ...]) -> Iterator[str]:
+    axes = (_attribute(case.step, "axis"),) if which == "axis" else which
     first_axis = 1 if which == "but batch" else 0
     for operand in case.inputs:
         shape = operand.shape or (None,)
-        if isinstance(axis, int):
-            shape = (shape[axis % len(shape)],)
+        if isinstance(axes, tuple) and all(isinstance(axis, int) for axis in axes):
+            shape = tuple(shape[axis % len(shape)] for axis in axes)
         if not operand.static and (which is True or None in shape[first_axis:]):
             yield "a shape is not fixed"
 
@@ -164,4 +171,4 @@ CHECKS: dict[str, Callable[[Case, Any], Iterator[str]]] = {
     "padded_axes": _padded_axes,
     "after": _after,
 }
-SCOPES = ("inputs", "when", "before", "below_opset")  # the keys that say where a limit's checks apply
+SCOPES = ("inputs", "when", "with_input", "before", "below_opset")  # the keys that say where a limit's checks apply

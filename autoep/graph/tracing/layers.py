@@ -69,7 +69,7 @@ def _pool_all(call: Call) -> Value:
     return Value(tuple(size if axis in kept else 1 for axis, size in enumerate(shape)))
 
 
-def _operands(call: Call) -> tuple[Dims, Dims]:
+def operands(call: Call) -> tuple[Dims, Dims]:
     """The two sides of a matrix product, after any transposition that the node folds in."""
 
     def side(shape: Dims, letter: str) -> Dims:
@@ -84,7 +84,7 @@ def _operands(call: Call) -> tuple[Dims, Dims]:
 
 @RULES.rule(ops.PRODUCTS - {"Einsum"})
 def _multiply(call: Call) -> Value:
-    a, b = _operands(call)
+    a, b = operands(call)
     return Value((*broadcast(a[:-2], b[:-2]), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
 
 
@@ -165,7 +165,7 @@ def _attention_work(call: Call, result: Dims) -> int:
 # Each takes the call and the shape of its first output.
 WORK: dict[str, Callable[[Call, Dims], int]] = {
     **dict.fromkeys(ops.CONVOLUTIONS, _convolution_work),
-    **dict.fromkeys(ops.PRODUCTS, lambda call, result: math.prod(result) * _operands(call)[0][-1]),
+    **dict.fromkeys(ops.PRODUCTS, lambda call, result: math.prod(result) * operands(call)[0][-1]),
     **dict.fromkeys(
         ops.RECURRENCES,
         lambda call, _: math.prod(call.shape()[:2]) * (math.prod(call.shape(1)) + math.prod(call.shape(2))),
