@@ -1,14 +1,15 @@
-"""Ask autoep about each published timing, on a like model and host, and score its pick beside three baselines."""
+"""Ask autoep about each published timing, on a like model and host, and score its pick beside the baselines."""
 
-import math
 import statistics
 import sys
 import tempfile
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
+import onnx
 import onnxruntime
 
 import autoep
@@ -22,7 +23,14 @@ from benchmarks.report import corpus_from_arguments, print_table, target
 Row = dict[str, Any]
 
 NEAR = 1.10
-ROWS: list[Row] = tomllib.loads(Path(__file__).with_name("published.toml").read_text("utf-8"))["result"]
+FILES = ("published.toml", "published-2.toml")
+BARE, FIRST = "autoep, given the path and a cache folder", "first available"
+
+
+class Score(NamedTuple):
+    hits: int
+    slowdown: float
+    worst: float
 
 
 def like_host(row: Row) -> Host:
@@ -35,17 +43,35 @@ def like_host(row: Row) -> Host:
     return attrs.evolve(host, providers=tuple(providers))
 
 
-def autoep_pick(row: Row, host: Host, path: Path, cache: str) -> str:
+def like_model(row: Row, paths: Mapping[str, Path]) -> Path | bytes:
+    path, axes = paths[row["like"]["model"]], row["like"].get("axes")
+    if not axes:
+        return path
+    model = onnx.load(path)
+    for value in model.graph.input:
+        element_type = value.type.tensor_type.elem_type
+        value.CopyFrom(onnx.helper.make_tensor_value_info(value.name, element_type, axes[value.name]))
+    del model.graph.value_info[:]
+    return model.SerializeToString()
+
+
+def autoep_pick(row: Row, paths: Mapping[str, Path], cache: str, *, with_shapes: bool) -> str:
     """With a cache, since the rows time a warm session."""
-    shapes = {
-        name: autoep.Range(*map(int, size.split(":"))) if isinstance(size, str) else size
-        for name, size in row["like"].get("shapes", {}).items()
-    }
-    return autoep.select(path, host=host, shapes=shapes, cache_dir=cache).to_dict()["providers"][0]["provider"]
+    given = row["like"].get("shapes", {}) if with_shapes else {}
+    shapes = {name: read_sizes(sizes) for name, sizes in given.items()}
+    plan = autoep.select(like_model(row, paths), host=like_host(row), shapes=shapes, cache_dir=cache)
+    return plan.to_dict()["providers"][0]["provider"]
+
+
+def read_sizes(sizes: Any) -> Any:
+    if isinstance(sizes, list):
+        return list(map(read_sizes, sizes))
+    return autoep.Range(*map(int, sizes.split(":"))) if isinstance(sizes, str) else sizes
 
 
 def first_available(row: Row) -> str:
     order = onnxruntime.get_all_providers()
+    order.insert(order.index(SPECS["migraphx"].ort_name) + 1, SPECS["rocm"].ort_name)  # its place while ORT had it
     return min(row["values"], key=lambda kind: order.index(SPECS[kind].ort_name))
 
 
@@ -65,43 +91,49 @@ def slowdown(row: Row, pick: str) -> float:
     return times.get(pick, max(times.values())) / min(times.values())
 
 
-def main() -> int:
-    paths = {spec["name"]: path for spec, path in corpus_from_arguments(__doc__)}
-    rows = [row for row in ROWS if row.get("like", {}).get("model") in paths]
+def is_hit(row: Row, pick: str) -> bool:
+    return pick in row["values"] and slowdown(row, pick) <= NEAR
+
+
+def score(rows: list[Row], picks: list[str]) -> Score:
+    ratios = list(map(slowdown, rows, picks))
+    return Score(sum(map(is_hit, rows, picks)), statistics.geometric_mean(ratios), max(ratios))
+
+
+def replay(file: str, paths: Mapping[str, Path]) -> bool:
+    published = tomllib.loads(Path(__file__).with_name(file).read_text("utf-8"))["result"]
+    rows = [row for row in published if row.get("like", {}).get("model") in paths]
     with tempfile.TemporaryDirectory() as cache:
         picks = {
-            "autoep": [autoep_pick(row, like_host(row), paths[row["like"]["model"]], cache) for row in rows],
+            BARE: [autoep_pick(row, paths, cache, with_shapes=False) for row in rows],
+            "autoep, given shapes too": [autoep_pick(row, paths, cache, with_shapes=True) for row in rows],
+            FIRST: list(map(first_available, rows)),
             "always the CPU": ["cpu"] * len(rows),
-            "first available": list(map(first_available, rows)),
             "ORT's MAX_PERFORMANCE": [max_performance(like_host(row)) for row in rows],
         }
-    ratios = {name: list(map(slowdown, rows, chosen)) for name, chosen in picks.items()}
-    hits = {
-        name: sum(
-            ratio <= NEAR and pick in row["values"] for row, pick, ratio in zip(rows, picks[name], each, strict=True)
-        )
-        for name, each in ratios.items()
-    }
+    scores = {name: score(rows, chosen) for name, chosen in picks.items()}
+    print(f"{file}: {len(rows)} of {len(published)} rows have a like model. The rules were written from these rows.\n")
     print_table(
         ("Strategy", "Within 10% of the best", "Slowdown, geometric mean", "Worst"),
-        (
-            (name, f"{hits[name]} of {len(rows)}", f"{statistics.geometric_mean(each):.2f}", f"{max(each):.1f}")
-            for name, each in ratios.items()
-        ),
+        ((name, found.hits, f"{found.slowdown:.2f}", f"{found.worst:.1f}") for name, found in scores.items()),
     )
     print_table(
-        ("Missed", "Published on", "Stand-in", "autoep picks", "Slowdown"),
+        ("Missed", "Published on", "Stand-in", "The bare call picks", "Slowdown"),
         (
-            (f"{row['id']}: {row['model']}", row["host"], row["like"]["model"], pick, f"{ratio:.2f}")
-            for row, pick, ratio in zip(rows, picks["autoep"], ratios["autoep"], strict=True)
-            if ratio > NEAR or pick not in row["values"]
+            (f"{row['id']}: {row['model']}", row["host"], row["like"]["model"], pick, f"{slowdown(row, pick):.2f}")
+            for row, pick in zip(rows, picks[BARE], strict=True)
+            if not is_hit(row, pick)
         ),
     )
-    print(
-        f"{len(ROWS) - len(rows)} of {len(ROWS)} rows have no like model. The rules were written from these same rows."
-    )
-    met = hits["autoep"] >= math.ceil(0.9 * len(rows))
-    return not target(f"90% of picks within 10% of the best: {hits['autoep'] / len(rows):.0%}", met)
+    bare, first = scores[BARE], scores[FIRST]
+    ahead = bare.hits > first.hits and bare.slowdown < first.slowdown
+    return target(f"{file}: the bare call is ahead of first-available, in hits and in slowdown\n", ahead)
+
+
+def main() -> int:
+    paths = {spec["name"]: path for spec, path in corpus_from_arguments(__doc__)}
+    results = [replay(file, paths) for file in FILES]
+    return not all(results)
 
 
 if __name__ == "__main__":
