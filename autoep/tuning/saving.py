@@ -157,7 +157,8 @@ def _close_with(table: TomlTable, comments: Sequence[Comment | Whitespace]) -> N
     if _closing_comments(table):  # it already ends with a gap
         comments = list(dropwhile(lambda item: isinstance(item, Whitespace), comments))
     for item in comments:
-        table.value.add(item)  # the table's own `add` would indent it
+        plain = Whitespace("\n" * item.s.count("\n")) if isinstance(item, Whitespace) else item
+        table.value.add(plain)  # the table's own `add` would indent it
 
 
 def _spelled(table: Table, comments: Sequence[str] = ()) -> str:
