@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from autoep.choosing.choice import choose
     from autoep.facts.model import ModelHints
     from autoep.runtime.checks import verify
-    from autoep.runtime.sessions import session
+    from autoep.session_api import session
     from autoep.tuning.tune import tune
 else:
     __getattr__ = lazy_exports(
@@ -32,7 +32,7 @@ else:
         {
             "ModelHints": "facts.model",
             "choose": "choosing.choice",
-            "session": "runtime.sessions",
+            "session": "session_api",
             "tune": "tuning.tune",
             "verify": "runtime.checks",
         },

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from autoep import facts
+from autoep import cache, facts
 from autoep._support.files import StrPath
 from autoep._support.forking import no_fork
 from autoep.analysis.model import ModelAnalysis
@@ -92,10 +92,13 @@ def select(
     models = list(model) if isinstance(model, list | tuple) else [model]
     if len(models) != 1:
         return _select_for_all(models, arguments)
+    return select_one(models[0], arguments)
 
+
+def select_one(model: object, arguments: Arguments, verdicts_in: str | None = None) -> Plan:
     def attempt() -> Plan:
-        view, source = _read(models[0])
-        return plan_for(arguments.problem(view), source)
+        view, source = _read(model)
+        return plan_for(arguments.problem(view), source, verdicts_in)
 
     return again_if_changed(attempt, last_try=attempt)
 
@@ -104,15 +107,14 @@ def analyse(source: ModelSource) -> ModelAnalysis:
     return ModelAnalysis(source.model, source.name)
 
 
-def plan_for(problem: Problem, source: ModelSource | None) -> Plan:
-    """Decide, and give the candidates their cache folders."""
-    decision = decide(problem)
+def plan_for(problem: Problem, source: ModelSource | None, verdicts_in: str | None = None) -> Plan:
+    """Decide, and give the candidates their cache folders. Verdicts are looked for there, or else in `verdicts_in`."""
+    state, root = PlanState(decide(problem), problem), problem.request.cache_dir or verdicts_in
     if problem.request.cache_dir is not None:
-        with no_fork:
-            from autoep.cache.attach import attach_caches
-
-        decision = attach_caches(decision, problem, source)
-    return make_plan(PlanState(decision, problem))
+        state = state._replace(decision=cache.attach_caches(state.decision, problem, source))
+    if root and source and problem.model.is_cacheable and cache.has_verdicts(root):
+        state = state._replace(verdicts=cache.verdicts_about(source, problem, root))
+    return make_plan(state)
 
 
 def again_if_changed(attempt: Callable[[], T], *, last_try: Callable[[], T]) -> T:

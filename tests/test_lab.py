@@ -14,8 +14,9 @@ from autoep import providers
 from autoep.host.lookup import find_host
 from autoep.runtime import cached
 from autoep.samples import compare, make_calls
+from tests.support.adapting import plain
 from tests.support.caching import answer, scaled
-from tests.support.commands import run_autoep
+from tests.support.commands import run_autoep, run_python
 from tests.support.graphs import cnn, encoder, forest, parse, weight
 from tests.support.ort_options import FULL_TENSORRT
 
@@ -242,6 +243,48 @@ def test_qnn_with_free_axes_raises_under_strict_and_runs_once_they_are_pinned(ca
     assert autoep.session(model, provider="qnn").plan.names == [CPU]
     assert caplog.text.count("took no node") == 1
     assert len(autoep.session(model, provider="qnn", shapes={"n": 1}, strict=True).plan) == 2
+
+
+@qnn
+@pytest.mark.parametrize("shape", ["n,3,h,w", "?,3,?,?"])
+def test_an_adaptive_session_reaches_the_npu_and_still_takes_every_size(shape, save, tmp_path, capfd):
+    path, cpu = save(cnn(shape)), plain(cnn(shape))
+    usual, other = ({"x": weight(count, 3, 64, 48) * 20} for count in (1, 2))
+    session = autoep.session(path, provider="qnn", adapt=True, cache_dir=tmp_path / "cache")
+    session.run(None, usual)
+    assert session.settle()
+    for feed in (usual, other):
+        assert compare(cpu.run(None, feed), session.run(None, feed), 2e-2).wrong is None
+    (route,) = session.routes
+    assert route.plan.to_dict()["targets"] == ["qnn.npu", "cpu"]
+    assert route.calls == 1
+    assert session.plan.names == [CPU]
+    assert len(autoep.session(path, provider="qnn", adapt=True, cache_dir=tmp_path / "cache").routes) == 1
+    assert capfd.readouterr().out == ""
+
+
+@qnn
+def test_declared_sizes_reach_the_npu():
+    session = autoep.session(cnn("n,3,64,64"), provider="qnn", shapes={"n": [1, 2]}, strict=True)
+    for count in (1, 2, 3):
+        session.run(None, {"x": weight(count, 3, 64, 64) * 20})
+    assert [(route.plan.to_dict()["targets"][0], route.calls) for route in session.routes] == [("qnn.npu", 1)] * 2
+
+
+@qnn
+def test_a_forked_process_does_not_hang_on_its_parents_npu():
+    code = """
+import os, signal, autoep
+from tests.support.graphs import cnn, weight
+session = autoep.session(cnn("n,3,64,64"), provider="qnn", shapes={"n": [1]}, adapt=True, cache_dir=False)
+if not (pid := os.fork()):
+    signal.alarm(60)
+    session.run(None, {"x": weight(1, 3, 64, 64)})
+    session.settle()
+    os._exit(len(session.routes))
+print(os.waitpid(pid, 0)[1], len(session.routes))
+"""
+    assert run_python(code).stdout.splitlines()[-1] == "0 1"
 
 
 @qnn

@@ -11,7 +11,16 @@ import attrs
 from autoep import facts, graph
 from autoep.analysis import hints, placement
 from autoep.facts.fit import Fit, FitQuery, Placed
-from autoep.facts.shapes import InputShapes, ShapesArgument, Sizes, is_static, pinnable_names, resolve_sizes, shape_text
+from autoep.facts.shapes import (
+    CallShapes,
+    InputShapes,
+    ShapesArgument,
+    Sizes,
+    is_static,
+    pinnable_names,
+    resolve_sizes,
+    shape_text,
+)
 from autoep.facts.tasks import Modality
 from autoep.facts.traits import Architecture, Precision
 from autoep.frozen import FrozenDict
@@ -27,7 +36,6 @@ if TYPE_CHECKING:
     from autoep.graph.tracing.trace import Trace
 
 T = TypeVar("T")
-CallShapes = FrozenDict[str, tuple[int, ...]]  # a whole shape for each input
 
 _ORT_DOMAINS = ("com.microsoft", "com.ms.")
 _STANDARD_DOMAINS = (ops.ML, "ai.onnx.training:", "ai.onnx.preview")
@@ -55,6 +63,10 @@ class ModelAnalysis:
         resolve_sizes(shapes, self.input_shapes, None, self.file_format)  # refuses what is no size, and so no key
         return attrs.evolve(self, shapes=FrozenDict(shapes))
 
+    @_remembered
+    def with_own_axis_names(self) -> ModelAnalysis:
+        return ModelAnalysis(graph.renamed_model(self.model), self.name)
+
     def fit(self, query: FitQuery) -> Fit | None:
         return self._predictor.fit(query)
 
@@ -63,7 +75,7 @@ class ModelAnalysis:
 
     def to_hints(self) -> ModelHints:
         _ = self.fingerprint  # first, so that its working memory is freed before the other hints need theirs
-        return self._recall(("hints", self._call_shapes, self._lacks_a_side), self._all_hints)
+        return self._recall(("hints", self.call_shapes, self._lacks_a_side), self._all_hints)
 
     # Read straight off the file
 
@@ -203,7 +215,7 @@ class ModelAnalysis:
 
     @property
     def macs(self) -> int | None:
-        return self._macs_at(self._call_shapes)
+        return self._macs_at(self.call_shapes)
 
     @property
     def nominal_macs(self) -> int | None:
@@ -211,15 +223,15 @@ class ModelAnalysis:
 
     @property
     def work(self) -> Work:
-        return hints.divide_work(self._trace(self._call_shapes), self._call_shapes)
+        return hints.divide_work(self._trace(self.call_shapes), self.call_shapes)
 
     @property
     def sized_by_data(self) -> bool:
-        return not ops.SIZED_BY_DATA.isdisjoint(self.operators) or self._trace(self._call_shapes).guessed is not None
+        return not ops.SIZED_BY_DATA.isdisjoint(self.operators) or self._trace(self.call_shapes).guessed is not None
 
     @property
     def stale_shapes(self) -> bool | None:
-        shapes = self._call_shapes
+        shapes = self.call_shapes
 
         def compare_two_calls() -> bool | None:
             larger = {name: list(shape) for name, shape in shapes.items()}
@@ -239,7 +251,8 @@ class ModelAnalysis:
         return value
 
     @property
-    def _call_shapes(self) -> CallShapes:
+    def call_shapes(self) -> CallShapes:
+        """The shapes that work is counted at."""
         return self._shapes_for(self.shapes, self.image_side if self._lacks_a_side else None)
 
     def _shapes_for(self, given: ShapesArgument, image_side: int | None = None) -> CallShapes:
@@ -264,7 +277,7 @@ class ModelAnalysis:
         if not self._lacks_a_side:
             return {}
         origin = "which the graph forces" if self.forces_image_side else "an assumed size"
-        return {"image_size": f"work counted at {shape_text(self._call_shapes[self._sides[0].input])}, {origin}"}
+        return {"image_size": f"work counted at {shape_text(self.call_shapes[self._sides[0].input])}, {origin}"}
 
     def _excess_at(self, side: int) -> float | None:
         shapes = self._shapes_for(FrozenDict(), side)
@@ -282,7 +295,7 @@ class ModelAnalysis:
 
     @property
     def _predictor(self) -> placement.Predictor:
-        shapes = self._call_shapes
+        shapes = self.call_shapes
 
         def make() -> placement.Predictor:
             trace = None if "If" in self.operators else self._trace(shapes)  # that one leaves out a branch
@@ -375,7 +388,7 @@ class ModelAnalysis:
                 "static_shapes": hints.shapes_evidence(self.input_shapes, self.free_axes),
                 "autoregressive": self._autoregression[1],
                 "precision": self._precision[2],
-                "macs": hints.work_evidence(self._trace(self._call_shapes), self._call_shapes),
+                "macs": hints.work_evidence(self._trace(self.call_shapes), self.call_shapes),
                 **self._image_evidence(),
             },
         )

@@ -10,16 +10,17 @@ from autoep.cache.digests import digest_weights
 from autoep.cache.entry import CacheEntry
 from autoep.cache.folders import ENTRY_NAME, GRAPH, claim, make_folder
 from autoep.cache.keys import KeyParts, cache_key
+from autoep.cache.limit import trim
 from autoep.facts.chain import Step
 from autoep.frozen import FrozenDict
 from autoep.graph.source import ModelSource
 from autoep.providers.base import config_class, hooks_for
 from autoep.providers.options import ort_key
+from autoep.providers.session import WEIGHTS_FOLDER
 from autoep.providers.specs import SPECS
 from autoep.selection.decision import WANTS_CACHE, Candidate, Decision
 from autoep.selection.problem import Problem
 
-_WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 _KEYED_ON_HINTS = "The weights are not at hand to key the cache on, so give each model its own cache_dir."
 
 
@@ -37,7 +38,8 @@ def attach_caches(decision: Decision, problem: Problem, source: ModelSource | No
         candidates = [one.with_notes(_KEYED_ON_HINTS) if one.caches else one for one in candidates]
     for folder in candidates[0].caches:  # MIGraphX does not make its own
         with suppress(OSError):
-            os.makedirs(folder, exist_ok=True)
+            os.makedirs(folder)
+            trim(root)  # the folder is new, so the cache is about to grow
     return decision._replace(candidates=tuple(candidates))
 
 
@@ -46,8 +48,8 @@ def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:
     if not candidate.wants_cache:
         return candidate
     callers_entries = (parts.callers_settings or {}).get("entries", {})
-    if _WEIGHTS_FOLDER in {**(candidate.session_options.config_entries or {}), **callers_entries}:
-        return without_caches(candidate).with_notes(f"No cache is used, since {_WEIGHTS_FOLDER} names other weights.")
+    if WEIGHTS_FOLDER in {**(candidate.session_options.config_entries or {}), **callers_entries}:
+        return without_caches(candidate).with_notes(f"No cache is used, since {WEIGHTS_FOLDER} names other weights.")
     key, steps, folders = cache_key(candidate, parts), [], []
     for step in candidate.providers:
         if WANTS_CACHE in step.options.values() and step.provider in SPECS:

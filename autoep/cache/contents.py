@@ -12,7 +12,7 @@ from autoep.errors import InputError
 
 class Listed(NamedTuple):
     name: str
-    kind: str  # a provider, or "graph" for an optimised graph
+    kind: str  # a provider, "graph" for an optimised graph, or "verdicts"
     byte_count: int
     modified: float
 
@@ -33,13 +33,9 @@ def clear(root: Path) -> tuple[list[Listed], list[Listed]]:
     removed, busy = [], []
     try:
         for listed in list_entries(root):
-            entry = CacheEntry(root / listed.name)
-            try:
-                with entry.locked(patience_s=0):
-                    entry.wipe()
-                    entry.path.rmdir()
+            if remove(root / listed.name):
                 removed.append(listed)
-            except TimeoutError:
+            else:
                 busy.append(listed)
         for claim in _children(root / CLAIMS):
             if ENTRY_NAME.fullmatch(claim.name) and not (root / claim.name).exists():
@@ -49,6 +45,18 @@ def clear(root: Path) -> tuple[list[Listed], list[Listed]]:
     except OSError as error:
         raise InputError(f"cannot clear {printable(root)}: {error.strerror}. Check its rights.") from None
     return removed, busy
+
+
+def remove(folder: Path) -> bool:
+    """Remove an entry, unless another process is building it."""
+    entry = CacheEntry(folder)
+    try:
+        with entry.locked(patience_s=0):
+            entry.wipe()
+            folder.rmdir()
+    except TimeoutError:
+        return False
+    return True
 
 
 def _children(folder: Path) -> list[Path]:

@@ -56,6 +56,20 @@ def digest_weights(source: ModelSource, root: str) -> Weights:
     return Weights(hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest(), files)
 
 
+def watch_weights(source: ModelSource) -> Weights:
+    """Weights with no digest, which can still tell whether they change. Only a file that was just written is hashed."""
+    files = []
+    for path in source.files:
+        with opened(path, "model file") as file:
+            stamp = stamp_of(file)
+            settled = stamp.is_settled()
+            sha256 = "" if settled else hashlib.file_digest(file, "sha256").hexdigest()
+        files.append(FileDigest(path, stamp, settled, _links_to(path), sha256))
+    if files and files[0].stamp != source.stamp:
+        raise changed_meanwhile(files[0].path)
+    return Weights("", tuple(files))
+
+
 def digest_file(path: Path, root: str) -> FileDigest:
     """Hash a file, unless a note says that this was done and its stamp has not changed since."""
     note = Path(root, DIGESTS, hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32])

@@ -8,7 +8,8 @@ from pathlib import Path
 from autoep._support.text import printable
 from autoep.errors import InputError
 
-GRAPH = "graph"  # the kind of an entry that holds an optimised graph; the others have their provider's
+GRAPH = "graph"  # the kind of an entry that holds an optimised graph; one with an engine has its provider's
+VERDICTS = "verdicts"  # the kind that holds what adaptive sessions measured
 LOCKS = "locks"
 CLAIMS = ".autoep-entries"  # an empty file for each entry that autoep has named, which a provider may fill later
 ENTRY_NAME = re.compile(r"(?P<kind>[a-z-]+)-[0-9a-f]{20}")
@@ -30,6 +31,13 @@ def claim(root: str, kind: str, key: str) -> str:
         Path(root, CLAIMS).mkdir(exist_ok=True)
         Path(root, CLAIMS, name).touch()
     return os.path.join(root, name)
+
+
+def has_verdicts(root: str) -> bool:
+    """A quick look, so that a plan pays for no fingerprint where no session has ever adapted."""
+    with suppress(OSError):
+        return any(name.startswith(f"{VERDICTS}-") for name in os.listdir(root))
+    return False
 
 
 def files_in(folder: Path) -> dict[str, os.stat_result]:

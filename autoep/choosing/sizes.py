@@ -6,7 +6,7 @@ from autoep._support.text import printable
 from autoep.choosing.finding import ModelFile
 from autoep.errors import UsageError
 from autoep.facts.model import ModelHints
-from autoep.facts.shapes import Range, ShapesArgument, check_shape_names, shape_names, shape_text
+from autoep.facts.shapes import ShapesArgument, axis_range, check_shape_names, shape_names, shape_text
 
 
 def check_names(shapes: ShapesArgument, files: Iterable[ModelFile]) -> None:
@@ -28,9 +28,7 @@ def shapes_for(file: ModelFile, variants: Sequence[ModelFile], shapes: ShapesArg
             continue
         if isinstance(axis, str) and axis != "?":
             own.setdefault(axis, size)
-        elif (
-            isinstance(axis, int) and ((size.min, size.max) if isinstance(size, Range) else (size, size)) != (axis,) * 2
-        ):
+        elif isinstance(axis, int) and axis_range(tensor, size) != axis_range(tensor, axis):
             fixed = shape_text((file.hints.input_shapes or {})[tensor])
             raise UsageError(f"shapes: {printable(tensor)} is fixed at {fixed}, so its axis {index} cannot be {size}.")
     return own

@@ -16,8 +16,8 @@ def parse_shapes(flags: Iterable[str]) -> ShapesArgument:
         axes = [axis.strip() for axis in re.split("[,x]", text.strip().strip("[]").rstrip(","))]
         if not name or not all(re.fullmatch(r"[0-9]{1,18}((:[0-9]{1,18}){2})?", axis) for axis in axes):
             raise UsageError(
-                f"--shape {quoted(flag)} is not understood. Write AXIS=128, AXIS=1:64:512 (least, usual, most) "
-                "or INPUT=1,3,224,224."
+                f"--shape {quoted(flag)} is not understood. Write AXIS=128, AXIS=1:64:512 (least, usual, most), "
+                "AXIS=1,8,32 or INPUT=1,3,224,224."
             )
         sizes = tuple(Range(*map(int, axis.split(":"))) if ":" in axis else int(axis) for axis in axes)
         shapes[name] = sizes if len(sizes) > 1 or "," in text else sizes[0]

@@ -9,10 +9,13 @@ from autoep._support.structuring import unstructure
 from autoep._support.text import megabytes
 from autoep.arguments import cache_folder, fill_from_environment
 from autoep.cache.contents import Listed, clear, list_entries
+from autoep.cache.folders import VERDICTS
 from autoep.cache.home import user_folder
+from autoep.cache.verdicts import StoredVerdict, stored_in
 from autoep.cli import flags
 from autoep.cli.output import show, show_json
 from autoep.errors import UsageError
+from autoep.facts.shapes import call_text
 from autoep.report.layout import Line, line
 
 
@@ -21,7 +24,7 @@ from autoep.report.layout import Line, line
 @click.option("--cache-dir", type=click.Path(), metavar="DIR", help="The folder, if not the one that session uses.")
 @flags.as_json
 def cache(action: str, cache_dir: str | None, as_json: bool) -> None:
-    """Show the compiled engines and optimised graphs in the cache, or clear them. Other files are left alone."""
+    """Show the engines, optimised graphs and adaptive verdicts in the cache, or clear them. Other files stay."""
     given = fill_from_environment({"cache_dir": cache_dir})[0]["cache_dir"]
     folder = cache_folder(given) or user_folder()
     if folder is None:
@@ -29,13 +32,18 @@ def cache(action: str, cache_dir: str | None, as_json: bool) -> None:
     root = Path(folder)
     removed, kept = clear(root) if action == "clear" else ([], list_entries(root))
     removed, kept = ([entry for entry in entries if entry.byte_count] for entries in (removed, kept))
+    verdicts = {entry.name: list(stored_in(root / entry.name)) for entry in kept if entry.kind == VERDICTS}
     if as_json:
-        show_json({"format": 1, "folder": folder, "entries": unstructure(kept), "removed": unstructure(removed)})
+        listed = [_verdict_data(stored) for found in verdicts.values() for stored in found]
+        show_json(unstructure({"format": 1, "folder": folder, "entries": kept, "removed": removed, "verdicts": listed}))
     elif action == "clear":
         busy = f"; {len(kept)} that another process is building were left" if kept else ""
         show([line(("plain", f"Removed {_total(removed)} from {root}{busy}."))])
     else:
-        show([line(("strong", str(root)), ("plain", f"  {_total(kept)}")), *map(_entry_line, kept)])
+        lines = [line(("strong", str(root)), ("plain", f"  {_total(kept)}"))]
+        for entry in kept:
+            lines += [_entry_line(entry), *map(_verdict_line, verdicts.get(entry.name, ()))]
+        show(lines)
 
 
 def _total(entries: list[Listed]) -> str:
@@ -46,3 +54,19 @@ def _total(entries: list[Listed]) -> str:
 def _entry_line(entry: Listed) -> Line:
     written = time.strftime("%Y-%m-%d %H:%M", time.localtime(entry.modified))
     return line(("plain", f"  {megabytes(entry.byte_count / 1e6):>9}  {written}  {entry.name}"))
+
+
+def _verdict_line(stored: StoredVerdict) -> Line:
+    verdict = stored["verdict"]
+    about = f"{stored['model_name'] or 'a model in memory'}  {call_text(verdict.shapes)}"
+    return line(("plain", f"{'':13}{about}  →  {verdict.winner or 'the general session'}"))
+
+
+def _verdict_data(stored: StoredVerdict) -> dict[str, object]:
+    verdict = stored["verdict"]
+    return {
+        "model": stored["model_name"],
+        "shapes": verdict.shapes,
+        "winner": verdict.winner,
+        "summary": verdict.summary,
+    }

@@ -8,6 +8,7 @@ import click
 from autoep import api
 from autoep._support.forking import no_fork
 from autoep.arguments import read_arguments
+from autoep.cache.home import user_folder
 from autoep.choosing.fleet import choose_each, find_models, plan_fleet
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
@@ -80,7 +81,7 @@ def explain(
         if as_json:
             return show_json(folder_data(choices, found.unreadable))
         return show(folder_report(models[0], choices, found.unreadable, verbose=verbose))
-    plan = api.select(models[0], **arguments)
+    plan = api.select_one(models[0], read_arguments(arguments), verdicts_in=user_folder())
     _save_page(plan, html)
     return show_json(plan.to_dict()) if as_json else show(explanation(report_of(plan), verbose=verbose))
 

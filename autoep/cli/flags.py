@@ -23,7 +23,8 @@ shape = click.option(
     "--shape",
     multiple=True,
     metavar="NAME=SIZES",
-    help="Size a free axis (seq=128), bound it (seq=1:64:512: least, usual, most) or size an input (x=1,3,48,192).",
+    help="Size a free axis (seq=128), bound it (seq=1:64:512: least, usual, most), list its sizes (batch=1,8,32) "
+    "or size an input (x=1,3,48,192).",
 )
 rules = click.option(
     "--rules", multiple=True, type=click.Path(), metavar="FILE", help="A TOML file to lay over the shipped rules."

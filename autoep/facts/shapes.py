@@ -1,16 +1,19 @@
 """Input shapes, and the sizes that a caller gives for their free axes."""
 
 import operator
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import product
 from typing import Any, NamedTuple
 
 import attrs
 
-from autoep._support.text import printable, quoted, unknown
+from autoep._support.text import listing, printable, quoted, unknown
 from autoep.errors import UsageError
+from autoep.frozen import FrozenDict
 
 Shape = tuple[int | str | None, ...]
 InputShapes = Mapping[str, Shape | None]
+CallShapes = FrozenDict[str, tuple[int, ...]]  # a whole shape for each input
 
 MAX_AXIS_SIZE = 2**40
 
@@ -110,6 +113,10 @@ def shape_text(shape: Sequence[object] | None) -> str:
     return "[...]" if shape is None else f"[{', '.join('?' if axis is None else printable(axis) for axis in shape)}]"
 
 
+def call_text(shapes: Mapping[str, Sequence[int]]) -> str:
+    return listing((printable(name) + shape_text(shape) for name, shape in shapes.items()), 4)
+
+
 def sizes_text(sizes: int | Range | Sequence[int | Range]) -> str:
     """The sizes as `--shape` takes them."""
     return ",".join(map(str, sizes)) if isinstance(sizes, Sequence) else str(sizes)
@@ -158,15 +165,36 @@ def _sort_given(given: ShapesArgument, shapes: InputShapes) -> tuple[dict[str, R
         whole = isinstance(size, list | tuple)
         if name not in axes and name not in shapes:
             raise UsageError("shapes: " + unknown("axis or input", name, [*axes, *shapes]))
-        if not whole and name in axes:
-            by_axis[name] = _range(name, size)
-        elif name in shapes:
+        if name in axes and not (whole and name in shapes):
+            by_axis[name] = axis_range(name, size)
+        else:
             sizes = size if isinstance(size, list | tuple) else [size]
             by_input[name] = tuple(_range(name, item) for item in sizes)
             _check_fits(name, by_input[name], shapes[name])
-        else:
-            raise UsageError(f"shapes: {quoted(name)} is an axis, so give it one size or a Range, not a list.")
     return by_axis, by_input
+
+
+def axis_range(name: str, size: Any) -> Range:
+    """What was given for an axis. A list is the range that covers it, and its usual size is the first."""
+    if not isinstance(size, list | tuple):
+        return _range(name, size)
+    if not size or any(isinstance(item, Range) for item in size):
+        raise UsageError(f"shapes: {quoted(name)} is an axis, so give it a size, a Range, or a list such as [1, 8].")
+    sizes = [_range(name, item).opt for item in size]
+    return Range(min(sizes), sizes[0], max(sizes))
+
+
+def listed_axes(given: ShapesArgument, shapes: InputShapes | None) -> dict[str, tuple[Any, ...]]:
+    """The axes that were given a list of sizes. A list under an input's name is that input's shape."""
+    lists = {name: size for name, size in given.items() if isinstance(size, list | tuple)}
+    return {name: tuple(dict.fromkeys(sizes)) for name, sizes in lists.items() if name not in (shapes or lists)}
+
+
+def combinations_of(given: ShapesArgument, shapes: InputShapes | None) -> Iterator[ShapesArgument]:
+    """The argument once for each way to take one size from each list."""
+    lists = listed_axes(given, shapes)
+    for sizes in product(*lists.values()):
+        yield {**given, **dict(zip(lists, sizes, strict=True))}
 
 
 def _range(name: str, size: Any) -> Range:

@@ -92,6 +92,9 @@ class ModelView(Protocol):
     def at(self, shapes: ShapesArgument) -> ModelView:
         """The same model, with its work counted at these sizes."""
 
+    def with_own_axis_names(self) -> ModelView:
+        """The model as in a copy of its file in which each dynamic axis has its own name, and so can be fixed."""
+
     def fit(self, query: FitQuery) -> Fit | None:
         """How much of the graph a provider would take. None when that cannot be told."""
 
@@ -125,6 +128,9 @@ class DescribedModel:
     def at(self, shapes: ShapesArgument) -> ModelView:
         return self
 
+    def with_own_axis_names(self) -> ModelView:
+        return self
+
     def fit(self, query: FitQuery) -> None:
         return None
 
@@ -151,6 +157,9 @@ class CorrectedModel:
 
     def at(self, shapes: ShapesArgument) -> ModelView:
         return CorrectedModel(self.model.at(shapes), self.corrections)
+
+    def with_own_axis_names(self) -> ModelView:
+        return CorrectedModel(self.model.with_own_axis_names(), self.corrections)
 
     def to_hints(self) -> ModelHints:
         derived = self.model.to_hints()

@@ -6,7 +6,8 @@ from autoep._support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from autoep.graph.flow import Flow
-else:  # only some hints need it
-    __getattr__ = lazy_exports(__name__, {"Flow": "flow"})
+    from autoep.graph.renaming import renamed_model
+else:  # few decisions need these
+    __getattr__ = lazy_exports(__name__, {"Flow": "flow", "renamed_model": "renaming"})
 
-__all__ = ["Flow"]
+__all__ = ["Flow", "renamed_model"]

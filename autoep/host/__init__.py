@@ -6,7 +6,7 @@ from autoep._support.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from autoep.host.built_in import built_in_status
-    from autoep.host.nvidia import nvidia_devices
+    from autoep.host.nvidia import nvidia_devices, nvidia_driver_version
     from autoep.host.plugins import emulators, plugin_statuses
 else:  # the plain wheel on a machine with no GPU needs none of these
     __getattr__ = lazy_exports(
@@ -14,9 +14,10 @@ else:  # the plain wheel on a machine with no GPU needs none of these
         {
             "built_in_status": "built_in",
             "nvidia_devices": "nvidia",
+            "nvidia_driver_version": "nvidia",
             "emulators": "plugins",
             "plugin_statuses": "plugins",
         },
     )
 
-__all__ = ["built_in_status", "emulators", "nvidia_devices", "plugin_statuses"]
+__all__ = ["built_in_status", "emulators", "nvidia_devices", "nvidia_driver_version", "plugin_statuses"]

@@ -103,6 +103,17 @@ def installed_gpus() -> tuple[Gpu, ...] | None:
             pynvml.nvmlShutdown()
 
 
+def nvidia_driver_version() -> str:
+    with no_fork:
+        import pynvml
+
+        _start(pynvml)
+        try:
+            return str(pynvml.nvmlSystemGetDriverVersion())
+        finally:
+            pynvml.nvmlShutdown()
+
+
 def _start(nvml: Any) -> None:
     try:
         nvml.nvmlInit()

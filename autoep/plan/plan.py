@@ -117,7 +117,7 @@ def state_of(plan: Plan) -> PlanState:
 
 def report_of(plan: Plan) -> "report.Report":
     state = state_of(plan)
-    return report.build_report(state.as_ranked(), state.details(), state.trials)
+    return report.build_report(state.as_ranked(), state.details(), state.trials, state.verdicts)
 
 
 def _pairs(plan: Plan) -> list[Entry]:

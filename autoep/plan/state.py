@@ -8,6 +8,7 @@ from autoep.selection.problem import Problem
 
 if TYPE_CHECKING:
     from autoep.facts.trials import Trial
+    from autoep.facts.verdicts import RouteVerdict
     from autoep.selection.details import Details
     from autoep.selection.fallback import CallersChoices
 
@@ -19,6 +20,7 @@ class PlanState(NamedTuple):
     trials: tuple["Trial", ...] = ()
     edited: Candidate | None = None  # that candidate, if the caller has changed the list
     choices: "CallersChoices | None" = None  # where the request and the first candidate no longer show them
+    verdicts: tuple["RouteVerdict", ...] = ()  # of adaptive sessions, which the plan mentions and does not follow
 
     @property
     def chosen(self) -> Candidate:

@@ -13,6 +13,7 @@ from autoep.facts.model import ModelHints
 from autoep.facts.shapes import Range
 from autoep.facts.traits import CORRECTABLE, CORRECTED
 from autoep.facts.trials import Trial
+from autoep.facts.verdicts import RouteVerdict
 from autoep.facts.view import DescribedModel
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.frozen import FrozenDict
@@ -53,6 +54,7 @@ class StoredRequest(TypedDict):
     provider: tuple[StoredChoice, ...]
     exclude: tuple[str, ...]
     hints: StoredHints
+    adapt: NotRequired[bool]
 
 
 class StoredPlan(TypedDict):
@@ -72,6 +74,7 @@ class StoredPlan(TypedDict):
     workload: StoredWorkload
     request: NotRequired[StoredRequest | None]
     callers_choices: NotRequired[CallersChoices]
+    verdicts: NotRequired[tuple[RouteVerdict, ...]]
 
 
 def write_plan(state: PlanState) -> dict[str, Any]:
@@ -79,7 +82,9 @@ def write_plan(state: PlanState) -> dict[str, Any]:
     request = details.request
     workload = {key: getattr(request, key) for key in StoredWorkload.__annotations__}
     choices = [choice if isinstance(choice, str) else choice.to_dict() for choice in request.provider]
-    rest_of_request = {"provider": choices, "exclude": request.exclude, "hints": request.hints}
+    rest_of_request: dict[str, object] = {"provider": choices, "exclude": request.exclude, "hints": request.hints}
+    if request.adapt:
+        rest_of_request["adapt"] = True
     data: dict[str, Any] = unstructure(
         {
             "format": PLAN_FORMAT,
@@ -88,7 +93,7 @@ def write_plan(state: PlanState) -> dict[str, Any]:
             "reasons": decision.reasons,
             "undecided": decision.undecided,
             "placement": details.placement,
-            "tips": list(map(str, details.tips)),
+            "tips": [sentence for tip in details.tips for sentence in tip.sentences()],
             "what_if": details.tips,
             "trials": state.trials,
             "versions": details.versions,
@@ -101,6 +106,8 @@ def write_plan(state: PlanState) -> dict[str, Any]:
     )
     if held := choices_to_save(state):
         data["callers_choices"] = unstructure(held)
+    if state.verdicts:
+        data["verdicts"] = unstructure(state.verdicts)
     return data
 
 
@@ -125,7 +132,13 @@ def read_plan(data: Mapping[str, Any]) -> PlanState:
         tips=stored.get("what_if") or tuple(map(Tip, stored["tips"])),
         whole_request=bool(stored.get("request")),
     )
-    state = PlanState(decision, details, trials=stored.get("trials", ()), choices=stored.get("callers_choices"))
+    state = PlanState(
+        decision,
+        details,
+        trials=stored.get("trials", ()),
+        choices=stored.get("callers_choices"),
+        verdicts=stored.get("verdicts", ()),
+    )
     if removed := {kind_of(target) for target in set(chosen.targets) - set(decision.chosen.targets)} - {CPU.kind}:
         choices = callers_choices(state)
         return state._replace(choices=choices._replace(removed=tuple(sorted({*choices.removed, *removed}))))

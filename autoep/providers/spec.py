@@ -75,10 +75,12 @@ class ProviderSpec(NamedTuple):
     only_beside_cpu: bool = False
     prints: bool = False  # its native library writes to stdout
     opens_alone: bool = False  # it crashes if two threads open sessions at once
+    runs_alone: bool = False  # it crashes if two threads run sessions at once
     ignores_thread_count: bool = False  # even when it computes on the CPU
     numbers_gpus_as_system: bool = False  # and not as their vendor's driver does
     variables: tuple[str, ...] = ()  # the beginnings of the environment variables that change what it compiles
     in_plain_wheel: tuple[System, ...] = ()
+    quantizer: str | None = None  # the tool that makes the QDQ models which its NPU wants
     wheel: str | None = None  # to advise where there is a device of its vendor, and no ORT at all
     needs_device: NeededDevice | None = None
     libraries: Libraries | None = None

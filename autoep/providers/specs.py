@@ -141,6 +141,7 @@ _TABLE = (
     ),
     ProviderSpec(
         kind="qnn",
+        quantizer="get_qnn_qdq_config, in onnxruntime.quantization",
         ort_name="QNNExecutionProvider",
         config="Qnn",
         label="QNN",
@@ -168,6 +169,7 @@ _TABLE = (
     ),
     ProviderSpec(
         kind="vitisai",
+        quantizer="AMD Quark",
         ort_name="VitisAIExecutionProvider",
         config="VitisAi",
         label="Vitis AI",
@@ -196,6 +198,7 @@ _TABLE = (
         systems=("windows",),
         booleans=_WORDS_ONLY,
         only_beside_cpu=True,
+        runs_alone=True,
         numbers_gpus_as_system=True,
         needs_device=NeededDevice(
             "gpu",

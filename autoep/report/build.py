@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from autoep._support.text import capitalized
 from autoep.facts.fit import Fit
 from autoep.facts.trials import Trial
+from autoep.facts.verdicts import RouteVerdict
 from autoep.providers.options import set_fields
 from autoep.providers.targets import find_target, kind_of, label_of
 from autoep.report.model import Contribution, NotUsed, Provenance, Remark, Report, Standing
@@ -23,7 +24,9 @@ from autoep.selection.decision import (
 from autoep.selection.details import Details
 
 
-def build_report(decision: Decision, details: Details, trials: tuple[Trial, ...]) -> Report:
+def build_report(
+    decision: Decision, details: Details, trials: tuple[Trial, ...], verdicts: tuple[RouteVerdict, ...]
+) -> Report:
     """The report of the decision's first candidate."""
     chosen, hints, why = decision.chosen, details.model.to_hints(), decision.deciding_reason
     about_chosen = list(dict.fromkeys(reason for target in chosen.targets for reason in decision.reasons_about(target)))
@@ -54,6 +57,7 @@ def build_report(decision: Decision, details: Details, trials: tuple[Trial, ...]
         ),
         standings=tuple(_standing(decision, candidate) for candidate in decision.candidates),
         trials=trials,
+        verdicts=verdicts,
         tips=details.tips,
         placement=details.placement,
         reasons=decision.reasons,

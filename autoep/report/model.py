@@ -10,6 +10,7 @@ from autoep.facts.fit import Fit
 from autoep.facts.host import Host
 from autoep.facts.model import ModelHints
 from autoep.facts.trials import Trial
+from autoep.facts.verdicts import RouteVerdict
 from autoep.request import Request
 from autoep.selection.decision import Reason
 from autoep.selection.tips import Tip
@@ -74,6 +75,7 @@ class Report:
     ruled_out: tuple[Remark, ...]
     standings: tuple[Standing, ...]  # the chosen candidate's first
     trials: tuple[Trial, ...]
+    verdicts: tuple[RouteVerdict, ...]
     tips: tuple[Tip, ...]
     # Everything else
     placement: Mapping[str, Fit]

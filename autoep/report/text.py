@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from autoep._support.text import listing
+from autoep.facts.shapes import call_text
 from autoep.report.layout import Line, Style, line, row
 from autoep.report.model import Remark, Report
 from autoep.report.summary import fit_summary, host_rows, inputs_summary, model_summary
@@ -19,6 +20,7 @@ def explanation(report: Report, *, verbose: bool) -> list[Line]:
         blocks.append(trial_lines(report.trials, report.request.goal))
     if verbose or not report.trials:
         blocks.append(_section("Not used", _not_used(report)))
+    blocks.append(_section("Remembered for session(adapt=True), and not followed here", _verdicts(report)))
     blocks.append(_section("Would change this", _tips(report)))
     if verbose:
         blocks += _details(report)
@@ -74,11 +76,17 @@ def _not_used(report: Report) -> Iterator[Line]:
             yield from _row("", f"Predicted: {fit_summary(fit)}.", column=column)
 
 
+def _verdicts(report: Report) -> Iterator[Line]:
+    for verdict in report.verdicts:
+        yield line(("plain", f"  {call_text(verdict.shapes)}"))
+        yield from _row("", verdict.summary, column=4)
+
+
 def _tips(report: Report) -> Iterator[Line]:
     for tip in report.tips:
         if tip.to_type:
-            yield line(("plain", f"  {tip.outcome}:"))
-            yield line(("plain", "    "), ("literal", tip.to_type))
+            yield from _row("", f"{tip.outcome}:", column=2)
+            yield from (line(("plain", "    "), ("literal", text)) for text in (tip.to_type, tip.in_python) if text)
         else:
             yield line(("literal", f"  {tip.outcome}"))
 

@@ -8,6 +8,7 @@ from autoep._support.text import printable
 from autoep.arguments import Arguments, cache_folder, fill_from_environment, read_arguments
 from autoep.cache.folders import make_folder
 from autoep.cache.home import user_folder
+from autoep.cache.limit import limit_bytes
 from autoep.errors import InputError
 from autoep.facts.host import Host
 from autoep.plan.state import PlanState
@@ -19,6 +20,7 @@ def read_with_default_cache(given: Mapping[str, Any]) -> Arguments:
     """The arguments of `select`, where `cache_dir` defaults to the user's cache folder."""
     arguments = read_arguments(given)
     request = arguments.request
+    limit_bytes()  # a mistake in it is reported now, and not only once something has been built
     if request.cache_dir is not None:
         root = _made(request.cache_dir)
     elif given.get("cache_dir") is False or request.accepts == "names":

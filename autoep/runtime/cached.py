@@ -1,15 +1,19 @@
 """Opening a candidate through its cache entries. A cache may cost time, and never a session or an answer."""
 
 import os
+import weakref
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from functools import partial
+from pathlib import Path
 
 import attrs
 
 from autoep._support.text import printable
 from autoep.cache.attach import without_caches
 from autoep.cache.entry import CacheEntry
+from autoep.cache.leases import take_lease
+from autoep.cache.limit import trim
 from autoep.errors import ModelChangedError, SessionError
 from autoep.runtime.cached_session import Origin, cached_session_type
 from autoep.runtime.opening import Job, Opened, Opening, log, open_candidate
@@ -21,6 +25,17 @@ _GRAPH_PATIENCE_S, _ENGINE_PATIENCE_S = 30, 3600  # how long to wait for another
 
 def open_cached(job: Job, candidate: Candidate) -> Opened:
     """Raises `ModelChangedError` if the model's file is no longer the one that the caches are keyed on."""
+    folders = [*candidate.caches, *filter(None, [candidate.saved_graph])]
+    with ExitStack() as leases:
+        for lease in filter(None, (take_lease(Path(folder)) for folder in folders)):
+            leases.enter_context(lease)
+        opened = _open_through_entries(job, candidate)
+        if folders:
+            weakref.finalize(opened.session, leases.pop_all().close)
+        return opened
+
+
+def _open_through_entries(job: Job, candidate: Candidate) -> Opened:
     if candidate.saved_graph:
         return _with_saved_graph(job, candidate, CacheEntry(candidate.saved_graph))
     entries = [CacheEntry(folder) for folder in candidate.caches]
@@ -129,7 +144,9 @@ def _build(entries: list[CacheEntry], attempt: Callable[[], Opened]) -> Opened:
     with ExitStack() as markers:
         for entry in entries:
             markers.enter_context(entry.building())
-        return attempt()
+        opened = attempt()
+    trim(entries[0].path.parent)
+    return opened
 
 
 def _warn_unwritable(entry: CacheEntry, error: Exception) -> None:

@@ -13,13 +13,16 @@ import tempfile
 import threading
 from contextlib import suppress
 from typing import IO, Any, Self
+from weakref import WeakSet
 
+from autoep._support.forking import after_fork
 from autoep._support.text import printable
 from autoep.errors import SessionError
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from autoep.runtime.worker import serve; serve(int(sys.argv[1]))"
 _GONE = object()
 _LONGEST_LAST_LINE = 200
+_NICENESS = 10
 
 
 class ChildDied(SessionError):
@@ -30,26 +33,42 @@ class TimedOut(ChildDied):
     pass
 
 
-def _scratch_file() -> IO[bytes]:
-    try:
-        return tempfile.TemporaryFile()
-    except OSError:  # a crash is then reported without the last line of its log
-        return open(os.devnull, "w+b")
+def _scratch_file(*, kept: bool) -> IO[bytes]:
+    if kept:
+        with suppress(OSError):  # a crash is then reported without the last line of its log
+            return tempfile.TemporaryFile()
+    return open(os.devnull, "w+b")
+
+
+def _apart(in_background: bool) -> dict[str, Any]:
+    """The arguments of `Popen` by which Ctrl-C reaches the parent alone, which then ends the child."""
+    if sys.platform == "win32":
+        lowered = subprocess.BELOW_NORMAL_PRIORITY_CLASS if in_background else 0
+        return {"creationflags": subprocess.CREATE_NO_WINDOW | lowered}
+    # Linux shares the CPU evenly among sessions, whatever the niceness within each.
+    return {"process_group": 0} if in_background else {"start_new_session": True}
 
 
 class Child:
-    """Calls the methods of a `Worker` in its own process."""
+    """Calls the methods of a `Worker` in its own process.
 
-    def __init__(self) -> None:
-        self._log = _scratch_file()
+    One `in_background` gives way to the application. It keeps no log, in which an error could quote a user's inputs.
+    """
+
+    def __init__(self, *, in_background: bool = False) -> None:
+        self._log = _scratch_file(kept=not in_background)
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._process = subprocess.Popen(
             [sys.executable, "-c", _START, str(os.getpid()), *sys.path],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            start_new_session=True,  # Ctrl-C reaches the parent alone, which ends the child
+            **_apart(in_background),
         )
+        _CHILDREN.add(self)
+        if in_background and sys.platform != "win32":
+            with suppress(OSError):
+                os.setpriority(os.PRIO_PROCESS, self._process.pid, os.getpriority(os.PRIO_PROCESS, 0) + _NICENESS)
         threading.Thread(target=self._listen, daemon=True).start()
 
     def call(self, method: str, *arguments: object, limit: float) -> Any:
@@ -69,16 +88,28 @@ class Child:
             raise SessionError(result)
         return result
 
-    def close(self) -> None:
+    def kill(self) -> None:
+        """End the process. Any thread may, and a call that is waiting then fails."""
         if self._process.returncode is None and sys.platform != "win32":
             with suppress(OSError):  # a compiler may have started processes of its own
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
+
+    def close(self) -> None:
+        self.kill()
         self._process.wait()
         for stream in (self._process.stdin, self._log):
             with suppress(OSError):
                 if stream:
                     stream.close()
+
+    def let_go(self) -> None:
+        """After a fork, stop holding its pipes. It learns of its parent's end when the last holder closes them."""
+        with open(os.devnull, "r+b") as nothing:
+            for stream in (self._process.stdin, self._process.stdout):
+                with suppress(OSError, ValueError):
+                    if stream:
+                        os.dup2(nothing.fileno(), stream.fileno(), inheritable=False)
 
     def __enter__(self) -> Self:
         return self
@@ -111,3 +142,12 @@ class Child:
             + "".join(f": {printable(line[-_LONGEST_LAST_LINE:])}" for line in said)
             + "."
         )
+
+
+def _let_go_of_all() -> None:
+    for child in _CHILDREN:
+        child.let_go()
+
+
+_CHILDREN = WeakSet[Child]()
+after_fork(_let_go_of_all)

@@ -74,6 +74,20 @@ class LentOptions:
                 "pins": self.leftover_pins,
             }
 
+    def laid_over(self, settings: SessionConfig, steps: Iterable[Step]) -> SessionConfig:
+        """The settings under all that can be read of the options, for a session that cannot be given those."""
+        options, defaults = self._options, import_ort().SessionOptions()
+        with self._history.lock:
+            own = {
+                name: getattr(options, name) for name in SCALARS if getattr(options, name) != getattr(defaults, name)
+            }
+            keys = {*DEFAULTS, *SHAPE_THE_GRAPH, *_provider_entries(steps)}
+            entries = {key: config_entry(options, key) or "" for key in sorted(keys) if is_callers_entry(options, key)}
+        if "graph_optimization_level" in own:
+            levels = {name: level for level, name in LEVELS.items()}
+            own["graph_optimization_level"] = levels.get(own["graph_optimization_level"].name, "extended")
+        return attrs.evolve(settings, **own, config_entries={**(settings.config_entries or {}), **entries} or None)
+
     @contextmanager
     def filled(self, settings: SessionConfig, *, force_level: bool) -> Iterator[Any]:
         """The options with the plan's settings wherever the caller left ORT's defaults."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from autoep._support.forking import ProcessLock
+from autoep._support.forking import ProcessLock, after_fork
 from autoep.cache.digests import Weights
 from autoep.errors import SessionError
 from autoep.facts.chain import Step
@@ -17,7 +17,7 @@ from autoep.facts.versions import is_older
 from autoep.facts.workload import Feed
 from autoep.host.plugins import plugin_devices
 from autoep.providers.base import hooks_for
-from autoep.providers.session import LEVELS
+from autoep.providers.session import LEVELS, WEIGHTS_FOLDER, config_entry
 from autoep.providers.specs import CPU_NAME, SPECS
 from autoep.providers.targets import Target
 from autoep.runtime.checks import shortfall
@@ -32,6 +32,9 @@ _FALLBACK_SWITCH = "1.23"
 _OPTIMISER = re.compile(r"Fusion|Transformer|[Oo]ptimizer|graph_utils|InsertedPrecisionFreeCast")
 _PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR|[Ee]xternal|file size")
 _TURNS = ProcessLock()
+_STARTED: set[str] = set()  # the providers that this process has opened
+_INHERITED: set[str] = set()  # those that were opened before it was forked
+after_fork(lambda: _INHERITED.update(_STARTED))
 
 
 class Job(NamedTuple):
@@ -41,6 +44,8 @@ class Job(NamedTuple):
     host: Host
     lent: LentOptions | None = None
     weights: Weights | None = None  # those that the candidates' caches are keyed on
+    weights_folder: str | None = None  # where the external data is, if `model` is a copy of a file
+    in_background: bool = False  # the application is running meanwhile, so its stdout must stay where it is
 
 
 class Opening(NamedTuple):
@@ -72,6 +77,11 @@ def open_candidate(job: Job, candidate: Candidate, how: Opening = _PLAINLY) -> O
     if problem := shortfall(session, [_local_name(step, job.host) for step in candidate.providers]):
         raise SessionError(problem)
     return Opened(session, candidate)
+
+
+def is_lost_to_a_fork(candidate: Candidate) -> bool:
+    """Whether one of its accelerators was started before a fork. Its threads are gone, and using it can hang."""
+    return any(step.name in _INHERITED for step in candidate.providers if step.name != CPU_NAME)
 
 
 def warm(opened: Opened, feeds: Sequence[Feed]) -> None:
@@ -108,7 +118,10 @@ def _create(job: Job, candidate: Candidate, how: Opening, *, force_level: bool =
     if steps[0].provider in SPECS and (problem := obstacle(Target(steps[0].provider), job.host)):
         raise SessionError(problem)
     filled = job.lent.filled(settings, force_level=force_level) if job.lent else nullcontext(settings.to_ort())
-    with filled as options, _quiet(candidate), _in_turn(steps):
+    _STARTED.update(step.name for step in steps)
+    with filled as options, nullcontext() if job.in_background else _quiet(candidate), _in_turn(steps):
+        if job.weights_folder and config_entry(options, WEIGHTS_FOLDER) is None:
+            options.add_session_config_entry(WEIGHTS_FOLDER, job.weights_folder)
         if how.save_graph_to:
             _save_graph(options, how.save_graph_to)
         providers = [(_local_name(step, job.host), dict(step.options)) for step in steps]

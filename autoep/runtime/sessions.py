@@ -1,79 +1,36 @@
-"""`autoep.session`: the first candidate that really works."""
+"""Following a plan to the first candidate that really works."""
 
 import os
 from collections.abc import Sequence
-from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import attrs
 
 from autoep import api
 from autoep._support.forking import no_fork
-from autoep._support.text import listing, printable, quoted
-from autoep.arguments import Arguments
+from autoep._support.text import listing, printable
 from autoep.cache.attach import step_without_folders, with_folders, without_caches, without_folders
 from autoep.cache.digests import digest_weights
 from autoep.cache.keys import KeyParts
 from autoep.errors import InputError, SessionError, UsageError
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import ShapesArgument, shape_names
+from autoep.facts.view import ModelView
 from autoep.facts.workload import Feed
 from autoep.graph.source import ModelArgument, ModelSource, open_model
-from autoep.host.probe import this_host
 from autoep.plan.choices import callers_choices
-from autoep.plan.plan import Plan, has_reasons, make_plan, state_of
+from autoep.plan.plan import make_plan
 from autoep.plan.state import PlanState
 from autoep.providers.specs import CPU_NAME
 from autoep.providers.targets import label_of
-from autoep.runtime.cache_roots import read_with_default_cache, root_for_plan
+from autoep.runtime.cache_roots import root_for_plan
 from autoep.runtime.cached import open_cached
 from autoep.runtime.following import check_accelerators, mismatches
 from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.opening import Job, Opened, log, warm
 from autoep.runtime.ort import import_ort
-from autoep.selection.decide import decide
 from autoep.selection.decision import FAILED, Candidate, Reason
 from autoep.selection.fallback import CallersChoices, with_fallbacks
-
-if TYPE_CHECKING:
-    from autoep._support.ort import InferenceSession, SessionOptions
-    from autoep.samples.given import GivenArgument
-
-
-def session(
-    model: ModelArgument,
-    *,
-    plan: Plan | None = None,
-    strict: bool = False,
-    sess_options: "SessionOptions | None" = None,
-    warm_up: "bool | GivenArgument" = False,
-    **select_arguments: Any,
-) -> "InferenceSession":
-    """Open the model on the best candidate that works. The session's `.plan` is that candidate.
-
-    A candidate that fails to open, or whose head takes no node, is logged to the `autoep` logger, and the next is
-    tried, the CPU last.
-
-    Args:
-        model: A path (`.onnx` or `.ort`), bytes or an `onnx.ModelProto`.
-        plan: A plan to follow in place of selecting one. If it was made for another model or ORT, that is logged.
-        strict: Raise instead of falling back or logging a mismatch, and when an accelerator is present but unusable.
-        sess_options: Your own options, which the plan fills in where they have ORT's defaults.
-        warm_up: Run before returning, on made inputs (`True`) or on yours. A failed run counts as a failed open.
-        select_arguments: As for `select`. `cache_dir` defaults to the user's cache folder; `False` turns that off.
-    """
-    for_ort = runnable(model)
-    asked = read_with_default_cache(select_arguments) if plan is None else _given_plan(plan, select_arguments)
-    if sess_options is not None and not isinstance(sess_options, import_ort().SessionOptions):
-        raise UsageError(f"sess_options must be an onnxruntime.SessionOptions() object, got {quoted(sess_options)}.")
-    start = _Start(
-        job=Job(for_ort, this_host(), None if sess_options is None else LentOptions(sess_options)),
-        asked=asked,
-        made_elsewhere=plan is not None or select_arguments.get("host") is not None,
-        strict=strict,
-        warm_up=warm_up,
-    )
-    return api.again_if_changed(start.open, last_try=partial(start.open, with_cache=False))
 
 
 def runnable(model: ModelArgument) -> str | bytes:
@@ -93,36 +50,18 @@ def runnable(model: ModelArgument) -> str | bytes:
         ) from None
 
 
-def _given_plan(plan: Plan, select_arguments: dict[str, Any]) -> PlanState:
-    if select_arguments:
-        raise UsageError(
-            f"plan is already decided, so {listing(select_arguments)} cannot apply. Give one or the other."
-        )
-    if not isinstance(plan, Plan) or not has_reasons(plan) or not plan:
-        raise UsageError(
-            f"plan must come from select or Plan.from_dict, got {quoted(plan)}. For a list, use provider=."
-        )
-    return state_of(plan)
-
-
 @attrs.frozen(kw_only=True)
-class _Start:
+class Start:
     """One call of `session`."""
 
     job: Job
-    asked: Arguments | PlanState
     made_elsewhere: bool  # the plan may be for another model or ORT
     strict: bool
     warm_up: Any
+    warm_up_shapes: ShapesArgument | None = None  # if not those of the plan
 
-    def open(self, *, with_cache: bool = True) -> Any:
-        source = open_model(self.job.model)
-        analysis = api.analyse(source)
-        if isinstance(self.asked, Arguments):
-            problem = self.asked.problem(analysis)
-            state = PlanState(decide(problem), problem)
-        else:
-            state = self.asked
+    def follow(self, state: PlanState, source: ModelSource, analysis: ModelView, *, with_cache: bool) -> Any:
+        """The session of the plan's first candidate that works."""
         import_ort()
         for mismatch in mismatches(state, analysis, self.job.host) if self.made_elsewhere else ():
             if self.strict:
@@ -138,12 +77,21 @@ class _Start:
         wanted = with_cache and analysis.is_cacheable and any(candidate.wants_cache for candidate in candidates)
         job, candidates = _keyed(self.job, candidates, source, root_for_plan(state, self.job.host) if wanted else None)
 
-        feeds = _feeds(source, state.basis.request.shapes, self.warm_up)
+        feeds = self.feeds(source, self.warm_up_shapes or state.basis.request.shapes)
         opened, untried, failures = self._walk(job, candidates, feeds, source)
         reasons = (*failures, *state.decision.reasons)
         decision = state.decision._replace(candidates=(opened.candidate, *untried), reasons=reasons)
         opened.session.plan = make_plan(PlanState(decision, state.basis, trials=state.trials, choices=choices))
         return opened.session
+
+    def feeds(self, source: ModelSource, shapes: ShapesArgument) -> list[Feed]:
+        """The calls to warm a session up with."""
+        if self.warm_up is False or self.warm_up is None:
+            return []
+        with no_fork:
+            from autoep.samples import make_calls
+
+        return make_calls(source, shapes, None if self.warm_up is True else self.warm_up).feeds
 
     def _walk(
         self, job: Job, candidates: list[Candidate], feeds: list[Feed], source: ModelSource
@@ -214,12 +162,3 @@ def _fix(source: ModelSource, feeds: list[Feed]) -> str:
     if source.content and not source.model.has_all_weights:
         return "Its weights are in another file, so give the model's path."
     return "Check the model, and the inputs for warm_up." if feeds else "Check the model."
-
-
-def _feeds(source: ModelSource, shapes: ShapesArgument, warm_up: Any) -> list[Feed]:
-    if warm_up is False or warm_up is None:
-        return []
-    with no_fork:
-        from autoep.samples import make_calls
-
-    return make_calls(source, shapes, None if warm_up is True else warm_up).feeds

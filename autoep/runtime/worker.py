@@ -1,4 +1,4 @@
-"""The far side of `Child`: it holds one session, runs it and times it."""
+"""The far side of `Child`: it holds sessions, runs them and times them."""
 
 import ctypes
 import os
@@ -9,13 +9,15 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from autoep.facts.host import Host
+from autoep.facts.shapes import InputShapes
 from autoep.facts.workload import Feed
 from autoep.host.probe import this_host
 from autoep.runtime.cached import open_cached
 from autoep.runtime.checks import node_counts
+from autoep.runtime.copies import with_renamed_copy
 from autoep.runtime.opening import Job
 from autoep.runtime.ort import cause_of, import_ort
 from autoep.selection.decision import Candidate
@@ -44,6 +46,10 @@ class Timing(NamedTuple):
 
 
 class Worker:
+    def __init__(self) -> None:
+        self._sessions: dict[int, Any] = {}  # by slot
+        self._feeds: list[Feed] = []
+
     def probe(self) -> Host:
         return this_host()
 
@@ -51,32 +57,57 @@ class Worker:
         import_ort()
         host, self._feeds = this_host(), feeds
         began = time.perf_counter()
-        self._session, opened = open_cached(job._replace(host=host), candidate)
-        loaded = time.perf_counter()
-        outputs = [self._session.run(None, feeds[0])]
+        session, opened = open_cached(job._replace(host=host), candidate)
+        loaded, self._sessions[0] = time.perf_counter(), session
+        outputs = [session.run(None, feeds[0])]
         called = time.perf_counter()
-        outputs += [self._session.run(None, feed) for feed in feeds[1:]]
-        counts, level = node_counts(self._session), opened.session_options.graph_optimization_level
+        outputs += [session.run(None, feed) for feed in feeds[1:]]
+        counts, level = node_counts(session), opened.session_options.graph_optimization_level
         wait_until_idle()
         return Start(loaded - began, called - loaded, outputs, dict(counts) if counts else None, _peak_bytes(), level)
 
-    def time(self, seconds: float) -> Timing:
-        calls, cpu, end = list[float](), time.process_time(), time.perf_counter() + seconds
+    def open(self, slot: int, job: Job, candidate: Candidate, to_rename: InputShapes | None) -> None:
+        """Open a session in place of the one in this slot."""
+        self._sessions.pop(slot, None)
+        job = job if to_rename is None else with_renamed_copy(job, to_rename)
+        self._sessions[slot] = open_cached(job._replace(host=this_host()), candidate).session
+
+    def answer(self, slot: int, feeds: list[Feed]) -> list[list[Any]]:
+        self._feeds = feeds
+        outputs = [self._sessions[slot].run(None, feed) for feed in feeds]
+        wait_until_idle()
+        return outputs
+
+    def time(self, seconds: float, slot: int = 0) -> Timing:
+        session, calls, cpu, end = (
+            self._sessions[slot],
+            list[float](),
+            time.process_time(),
+            time.perf_counter() + seconds,
+        )
         while not calls or time.perf_counter() < end:
             for feed in self._feeds:
                 began = time.perf_counter()
-                self._session.run(None, feed)
+                session.run(None, feed)
                 calls.append(time.perf_counter() - began)
         wait_until_idle()
         return Timing(calls, time.process_time() - cpu, _peak_bytes())
 
+    def cpu_time(self) -> float:
+        return time.process_time()
+
+    def leave_no_core_dump(self) -> None:
+        if sys.platform != "win32":
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
 
 def serve(parent: int) -> None:
     _die_with(parent)
-    replies = os.fdopen(os.dup(1), "wb")
+    incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a library hangs while a thread waits on stdin
     os.dup2(2, 1)  # providers print, which would garble the replies
     requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(requests,), daemon=True).start()
+    threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
     worker = Worker()
     while True:
         method, arguments = requests.get()
@@ -88,10 +119,10 @@ def serve(parent: int) -> None:
         replies.flush()
 
 
-def _listen(requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]]) -> None:
+def _listen(incoming: IO[bytes], requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]]) -> None:
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(pickle.load(incoming))
     finally:
         os._exit(1)  # the parent has gone
 

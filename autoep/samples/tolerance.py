@@ -1,6 +1,7 @@
 """How closely two providers can be expected to agree on a model."""
 
 from autoep.facts.model import ModelHints
+from autoep.facts.view import ModelView
 from autoep.facts.workload import PrecisionLevel
 from autoep.graph import operators as ops
 
@@ -20,6 +21,6 @@ def tolerance_for(level: PrecisionLevel, lowered: bool, model_precision: str | N
     return HALF if lowered or model_precision in ("fp16", "bf16") else EXACT
 
 
-def is_random(hints: ModelHints) -> bool:
+def is_random(hints: ModelHints | ModelView) -> bool:
     """Whether two runs on the same inputs may differ. Operators in branches and loops count."""
     return not _RANDOM.isdisjoint(hints.operators or ())

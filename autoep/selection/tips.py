@@ -1,103 +1,149 @@
-"""What would change the verdict, found by deciding again on a changed problem."""
+"""What would change the verdict. Each tip is found by deciding again with its change made, so it is true (law 11)."""
 
-import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import reduce
 from itertools import product
+from operator import or_
 from typing import NamedTuple
 
-from attrs import evolve
-
 from autoep.errors import AutoEPError
-from autoep.facts.shapes import MAX_AXIS_SIZE, Range, sizes_text
-from autoep.facts.view import CorrectedModel, ModelView
-from autoep.frozen import FrozenDict
-from autoep.providers.targets import CPU, label_of
-from autoep.rulebook.situation import situation_of
+from autoep.facts.workload import PRECISION_LEVELS
+from autoep.providers.targets import CPU, Target, kind_of, label_of
+from autoep.rulebook.situation import as_requested, situation_of
 from autoep.selection.availability import usable_targets
+from autoep.selection.changes import ANY_FOLDER, Change, example_sizes, typical_call
 from autoep.selection.decide import decide
 from autoep.selection.problem import Problem
+from autoep.selection.routes import route_problem
 
-ExampleShapes = dict[str, Range | tuple[Range, ...]]
-
-_FIXING_TOOL = "python -m onnxruntime.tools.make_dynamic_shape_fixed --help"
-_MOST_FLAGS = 6  # past this, a tip is no longer something to paste
+_NOTHING = Change()
 
 
 class Tip(NamedTuple):
     outcome: str
-    to_type: str = ""
+    to_type: str = ""  # flags, or Python where there is no flag
+    in_python: str = ""  # the flags as arguments
+    target: str | None = None  # the one that then comes first
 
-    def __str__(self) -> str:
-        return f"{self.outcome}: {self.to_type}" if self.to_type else self.outcome
-
-
-class _WhatIf(NamedTuple):
-    problem: Problem
-    change: str
-    to_type: str
+    def sentences(self) -> list[str]:
+        """One for each way to write it."""
+        return [f"{self.outcome}: {text}" for text in (self.to_type, self.in_python) if text] or [self.outcome]
 
 
 def find_tips(problem: Problem) -> tuple[Tip, ...]:
-    """The smallest change that would put another accelerator first, if there is one."""
-    if problem.request.provider or usable_targets(problem.host) == [CPU]:
+    """The smallest change that puts another accelerator first, what adapting could do, and what each NPU lacks."""
+    usable = usable_targets(problem.host)
+    if problem.request.provider or problem.request.adapt or usable == [CPU]:
         return ()
-    head = decide(problem).chosen.head
-    for what_if in _what_ifs(problem):
-        try:
-            new_head = decide(what_if.problem).chosen.head
-        except AutoEPError:  # these arguments are ours, so a clash with a user's rules is not the user's mistake
+    ranked = [candidate.head for candidate in decide(problem).candidates]
+    tips = [*_by_arguments(problem, ranked[0]), *_by_adapting(problem, ranked[0])]
+    for npu in (target for target in usable if target.hardware == "npu" and str(target) not in ranked):
+        tips += _remedy(problem, npu, [tip.target or "" for tip in tips])
+    return tuple(tips)
+
+
+def _by_arguments(problem: Problem, head: str) -> Iterator[Tip]:
+    """Precision is given up last, and sizes that the caller gave in full are left alone."""
+    sizes = [_NOTHING, *filter(None, (_sizes(problem, ranged=ranged) for ranged in (True, False)))]
+    for parts in product([_NOTHING, *_looser_precision(problem)], sizes, [_NOTHING, *_cache(problem)]):
+        change = parts[1] | parts[2] | parts[0]
+        if change.arguments and (new_head := _head(problem, change)) not in (None, head, str(CPU)):
+            yield _tip(str(new_head), change)
+            return
+
+
+def _by_adapting(problem: Problem, head: str) -> Iterator[Tip]:
+    if _may_adapt(problem) and (new_head := _head(problem, _NOTHING, by_route=True)) not in (None, head, str(CPU)):
+        tip = _tip(str(new_head), _NOTHING, by_route=True)
+        if not all(axis.pinnable for axis in problem.model.free_axes or ()):
+            tip = tip._replace(outcome=f"These axes cannot be pinned by name, but {tip.outcome}")
+        yield tip
+
+
+def _remedy(problem: Problem, npu: Target, named: Sequence[str]) -> Iterator[Tip]:
+    """Make every change that could help, and then take back each that the NPU can do without."""
+    helpful = [*_looser_precision(problem), *_cache(problem), *filter(None, [_sizes(problem, ranged=False)])]
+    if problem.request.goal != "efficiency":
+        helpful.insert(0, Change({"goal": "efficiency"}))
+    exports = [Change(export=form) for form in ("qdq", "fp32") if form != problem.model.precision]
+    is_named = npu.kind in map(kind_of, named)
+    without_goal = [change for change in helpful if "goal" not in change.arguments]
+    for changes, export, by_route in product((without_goal, helpful), [_NOTHING, *exports], (False, True)):
+        if by_route and not _may_adapt(problem):
             continue
-        if new_head not in (head, str(CPU)):
-            return (Tip(f"{label_of(new_head)} comes first with {what_if.change}", what_if.to_type),)
-    return ()
+        needed = _fewest(
+            problem, [one for one in changes if not (by_route and _is_learned(one))], export, npu, by_route
+        )
+        if needed is not None:
+            if needed.export or not is_named:
+                yield _tip(str(npu), needed, npu.spec.quantizer, by_route=by_route)
+            return
 
 
-def _what_ifs(problem: Problem) -> Iterator[_WhatIf]:
-    """Changes to the problem, smallest first. Sizes that the caller gave in full are left alone."""
-    request, situation = problem.request, situation_of(problem.model, problem.host, problem.request)
-    all_shapes = [ExampleShapes()]
-    if not situation.sizes.bounded:
-        all_shapes += [_example_shapes(situation.model, ranged=ranged) for ranged in (True, False)]
-    for shapes, add_cache in product(all_shapes, (False, True) if request.cache_dir is None else (False,)):
-        if len(shapes) > _MOST_FLAGS or not (shapes or add_cache):
-            continue
-        changed = request._replace(shapes=FrozenDict(shapes or request.shapes))
-        flags = ["--shape " + shlex.quote(f"{name}={sizes_text(sizes)}") for name, sizes in shapes.items()]
-        if add_cache:
-            changed = changed._replace(cache_dir="DIR")
-            flags.append("--cache-dir DIR")
-        change = "this" if changed.shapes == request.shapes else "your own sizes in place of these"
-        yield _WhatIf(evolve(problem, request=changed), change, " ".join(flags))
-    if request.precision == "full":
-        yield _WhatIf(evolve(problem, request=request._replace(precision="native")), "this", "--precision native")
-    if any(not axis.pinnable for axis in situation.model.free_axes or ()):
-        edited = evolve(problem, model=_as_if_fixed(situation.model), request=request._replace(shapes={}, hints={}))
-        yield _WhatIf(edited, "fixed shapes; these axes cannot be pinned, so edit the .onnx", _FIXING_TOOL)
+def _fewest(problem: Problem, changes: list[Change], export: Change, target: Target, by_route: bool) -> Change | None:
+    def suffices(some: list[Change]) -> bool:
+        return _head(problem, reduce(or_, some, export), by_route=by_route) == str(target)
+
+    if not suffices(changes):
+        return None
+    for change in list(changes):
+        if suffices(others := [other for other in changes if other is not change]):
+            changes = others
+    return reduce(or_, reversed(changes), export)
 
 
-def _as_if_fixed(model: ModelView) -> ModelView:
-    shapes = {
-        name: tuple(axis if isinstance(axis, int) else 1 for axis in shape or ())
-        for name, shape in (model.input_shapes or {}).items()
-    }
-    return CorrectedModel(model, {"input_shapes": shapes, "static_shapes": True})
+def _head(problem: Problem, change: Change, *, by_route: bool = False) -> str | None:
+    """Who comes first after the change: in the plan, or in that of a route for a typical call."""
+    try:
+        changed = change.applied_to(problem)
+        if by_route:
+            call = typical_call(as_requested(changed.model, changed.request))
+            if call is None:
+                return None
+            changed = route_problem(reduce(or_, _cache(changed), _NOTHING).applied_to(changed), call)  # as in `session`
+        return decide(changed).chosen.head
+    except AutoEPError:  # these arguments are ours, so a clash with the caller's is not the caller's mistake
+        return None
 
 
-def _example_shapes(model: ModelView, *, ranged: bool) -> ExampleShapes:
-    """A size for every dynamic axis: by axis name where that works, else by input."""
-    work, axes = model.work, model.free_axes
-    if not work or not axes or any(axis.index >= len(work.shapes.get(axis.input, ())) for axis in axes):
-        return {}
-    by_input = {axis.input: list(map(_exactly, work.shapes[axis.input])) for axis in axes}
-    for axis in axes:
-        usual = by_input[axis.input][axis.index].opt
-        if ranged and axis.role in ("batch", "sequence"):
-            by_input[axis.input][axis.index] = Range(1, usual, max(4 * usual, 8))
-    if all(axis.pinnable for axis in axes):
-        return {str(axis.name): by_input[axis.input][axis.index] for axis in axes}
-    return {name: tuple(sizes) for name, sizes in by_input.items()}
+def _tip(target: str, change: Change, quantizer: str | None = None, *, by_route: bool = False) -> Tip:
+    means = []
+    if change.export == "qdq":
+        means.append("a QDQ model" + (f" (quantise the float one with {quantizer})" if quantizer else ""))
+    elif change.export:
+        means.append("the fp32 model")
+    if by_route:
+        outcome = f"{label_of(target)} is tried on the sizes that your application uses, and kept where it wins"
+        call = ", ".join(filter(None, ["path", "adapt=True", change.keywords]))
+        return Tip(outcome + "".join(f", given {one}" for one in means), f"autoep.session({call})", target=target)
+    if change.arguments:
+        means.append("your own sizes in place of these" if "shapes" in change.arguments else "this")
+    verb = "can come" if change.export else "comes"  # the other export's graph has not been seen
+    return Tip(f"{label_of(target)} {verb} first with {' and '.join(means)}", change.flags, change.keywords, target)
 
 
-def _exactly(size: int) -> Range:
-    size = min(max(size, 1), MAX_AXIS_SIZE // 4)  # so that a range can be four times as wide
-    return Range(size, size, size)
+def _sizes(problem: Problem, *, ranged: bool) -> Change | None:
+    situation = situation_of(problem.model, problem.host, problem.request)
+    return None if situation.sizes.bounded else example_sizes(situation.model, problem.request.shapes, ranged=ranged)
+
+
+def _cache(problem: Problem) -> list[Change]:
+    request = problem.request
+    return [Change({"cache_dir": ANY_FOLDER})] if request.cache_dir is None and request.accepts != "names" else []
+
+
+def _looser_precision(problem: Problem) -> list[Change]:
+    """A device's own arithmetic. Optional fp16 is the caller's to ask for."""
+    return [Change({"precision": PRECISION_LEVELS[1]})] if problem.request.precision == "full" else []
+
+
+def _may_adapt(problem: Problem) -> bool:
+    """A decoder's shapes never repeat, and a library that opens the model itself cannot adapt."""
+    situation = situation_of(problem.model, problem.host, problem.request)
+    has_dynamic_axes = situation.sizes.static is False
+    return has_dynamic_axes and problem.request.accepts == "session" and not situation.model.autoregressive
+
+
+def _is_learned(change: Change) -> bool:
+    """An adaptive session finds the sizes, and has a cache."""
+    return not change.arguments.keys().isdisjoint({"shapes", "cache_dir"})

@@ -35,9 +35,10 @@ class Contender(NamedTuple):
 
 
 class Lineup:
-    """The contenders for one problem."""
+    """The contenders for one problem. A `cautious` one tries a provider that is left out only if that is assumed."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, *, cautious: bool = False) -> None:
+        self._cautious = cautious
         chain = resolve_names(problem.request, problem.host).chain
         self._forced = chain[0].kind if chain else None
         self._situation = situation_of(problem.model, problem.host, problem.request)
@@ -85,11 +86,14 @@ class Lineup:
             if decision.chosen.head == str(target):
                 return Contender(label, tables, decision.chosen, reserve)
             against = self._exclusions(target, decision)
-            # A ban in the user's own file is a decision, and not a guess to be checked.
-            if any(rule.crashes or rule.source for rule in against) or {rule.id for rule in against} <= set(despite):
+            if not all(map(self._may_override, against)) or {rule.id for rule in against} <= set(despite):
                 return None
             despite = sorted({rule.id for rule in against})
         return None
+
+    def _may_override(self, rule: Rule) -> bool:
+        """A ban in the user's own file is a decision, and not a guess to be checked."""
+        return not (rule.crashes or rule.source) and (rule.basis == "assumed" or not self._cautious)
 
     def _exclusions(self, target: Target, decision: Decision) -> list[Rule]:
         cited = {reason.rule for reason in decision.reasons_about(str(target)) if reason.effect == "exclude"}

@@ -10,6 +10,7 @@ import onnxruntime
 import pytest
 
 import autoep
+from autoep import session_api
 from autoep.errors import ModelChangedError
 from autoep.runtime import cached, sessions
 from tests.support.caching import answer, config_entry_rule, is_from_the_cache, save_external, scaled, start
@@ -154,14 +155,14 @@ def test_an_unchanged_model_with_external_weights_is_cached(tmp_path, cache_dir)
 
 
 def test_a_proto_that_is_changed_during_a_start_does_not_poison_an_entry(cache_dir, monkeypatch):
-    model, decide = scaled(1), sessions.decide
+    model, decide = scaled(1), session_api.decide
 
     def after_a_change(problem):
         model.CopyFrom(scaled(2))
         return decide(problem)
 
     with monkeypatch.context() as patch:
-        patch.setattr(sessions, "decide", after_a_change)
+        patch.setattr(session_api, "decide", after_a_change)
         start(model, cache_dir)
     assert answer(start(model, cache_dir)) == 2
 

@@ -9,11 +9,10 @@ import onnxruntime
 import pytest
 
 import autoep
-from autoep import ModelHints, Plan
+from autoep import ModelHints, Plan, session_api
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.versions import is_older
 from autoep.host.lookup import find_host
-from autoep.runtime import sessions
 from tests.support.commands import run_autoep
 from tests.support.graphs import cnn, encoder, fp16_norms, parse, weight
 from tests.support.hosts import on_this_runtime
@@ -89,7 +88,7 @@ BROKEN = ProviderStatus("CUDAExecutionProvider", "libcudnn.so.9 does not load.")
 )
 def test_strict_fails_a_broken_gpu_node_and_passes_a_cpu_node(monkeypatch, devices, statuses, arguments, said):
     host = attrs.evolve(find_host(None), devices=devices, providers=(*statuses, ProviderStatus(CPU)))
-    monkeypatch.setattr(sessions, "this_host", lambda: host)
+    monkeypatch.setattr(session_api, "this_host", lambda: host)
     assert autoep.session(cnn(), host=host, **arguments).plan.names == [CPU]
     if said:
         with pytest.raises(autoep.AutoEPError, match=said):

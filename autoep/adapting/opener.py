@@ -1,0 +1,116 @@
+"""Opening routes beside one general session."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+
+from autoep.adapting.routes import Agrees, OpenRoute, run_of
+from autoep.analysis.model import ModelAnalysis
+from autoep.cache.attach import with_folders, without_caches, without_folders
+from autoep.cache.digests import Weights
+from autoep.cache.keys import KeyParts
+from autoep.cache.verdicts import digest_of
+from autoep.errors import SessionError
+from autoep.facts.shapes import CallShapes, InputShapes
+from autoep.facts.workload import Feed
+from autoep.graph.types import Model
+from autoep.plan.plan import make_plan
+from autoep.plan.state import PlanState
+from autoep.providers.options import set_fields
+from autoep.runtime.cached import open_cached
+from autoep.runtime.copies import with_renamed_copy
+from autoep.runtime.lent_options import LentOptions
+from autoep.runtime.opening import Job, is_lost_to_a_fork, warm
+from autoep.samples import compare, is_random, tolerance_for
+from autoep.selection.decision import Candidate, Decision
+from autoep.selection.problem import Problem
+from autoep.selection.routes import needs_a_copy, route_problem
+
+
+@attrs.frozen
+class Wanted:
+    """A route, before it is opened."""
+
+    shapes: CallShapes
+    problem: Problem
+    decision: Decision
+    candidate: Candidate  # with the caller's session options, and with folders of its own
+    to_rename: InputShapes | None  # the model's own shapes, if its axes can be fixed only in a copy
+
+
+@attrs.define(kw_only=True, eq=False)
+class RouteOpener:
+    problem: Problem  # as the caller put it
+    graph: Model
+    general: Candidate  # as it was opened
+    job: Job  # without the caller's options, which a route's fixed sizes would stay on
+    lent: LentOptions | None
+    weights: Weights
+    root: str | None
+    _copy: Job | None = None  # which all the routes that need one share
+
+    def problem_at(self, shapes: CallShapes) -> Problem:
+        """The problem of one route, on an analysis of its own, which goes when the route does."""
+        return route_problem(
+            attrs.evolve(self.problem, model=ModelAnalysis(self.graph, self.problem.model.name)), shapes
+        )
+
+    def wanted(self, shapes: CallShapes, problem: Problem, decision: Decision) -> Wanted:
+        candidate = self._with_callers_options(without_folders(decision.chosen))._replace(saved_graph=None)
+        in_a_copy = bool(candidate.session_options.free_dimension_overrides) and needs_a_copy(
+            self.problem.model, shapes
+        )
+        if self.root is None:
+            candidate = without_caches(candidate)
+        else:  # Core ML and TensorRT would take another size's engine for this one's
+            weights = f"{self.weights.sha256} {digest_of([shapes, in_a_copy])}"
+            candidate = with_folders(candidate, KeyParts(self.root, weights, self.job.host))
+        return Wanted(shapes, problem, decision, candidate, self.problem.model.input_shapes if in_a_copy else None)
+
+    def general_for_a_child(self) -> Candidate:
+        general = without_caches(self.general) if self.lent else self.general  # its folders are keyed on those options
+        return self._with_callers_options(general)._replace(saved_graph=None)
+
+    def is_general(self, wanted: Wanted) -> bool:
+        return candidate_digest(wanted.candidate) == candidate_digest(self.general_for_a_child())
+
+    def agreement(self, candidate: Candidate) -> Agrees:
+        model, lowered = self.problem.model, bool(candidate.lowerings or self.general.lowerings)
+        tolerance, loose = tolerance_for(self.problem.request.precision, lowered, model.precision), is_random(model)
+
+        def agrees(expected: Sequence[Any], actual: Sequence[Any]) -> bool:
+            return compare(expected, actual, tolerance, loose=loose).wrong is None
+
+        return agrees
+
+    def open(self, wanted: Wanted, *, in_background: bool = False, feeds: Sequence[Feed] = ()) -> OpenRoute:
+        """Raises an `AutoEPError`, also if the model's file is no longer the one that the general session has."""
+        candidate, run = self.general, None
+        if not self.is_general(wanted):
+            if is_lost_to_a_fork(wanted.candidate):
+                raise SessionError("Its provider was started before this process was forked. Open the session after.")
+            job = self.job
+            if wanted.to_rename is not None:
+                job = self._copy or with_renamed_copy(job, wanted.to_rename)
+            opened = open_cached(job._replace(in_background=in_background), wanted.candidate)
+            self.weights.check_unchanged()
+            warm(opened, feeds)
+            candidate, run = opened.candidate, run_of(opened.session, opened.candidate)
+            if wanted.to_rename is not None:
+                self._copy = job
+                candidate = candidate.with_notes("Axes with # in their names exist only in this session's copy.")
+        decision = wanted.decision._replace(candidates=(candidate, *wanted.decision.candidates[1:]))
+        plan = make_plan(PlanState(decision, wanted.problem))
+        return OpenRoute(wanted.shapes, plan, candidate, run, self.agreement(candidate))
+
+    def _with_callers_options(self, candidate: Candidate) -> Candidate:
+        if self.lent is None:
+            return candidate
+        return candidate._replace(session_options=self.lent.laid_over(candidate.session_options, candidate.providers))
+
+
+def candidate_digest(candidate: Candidate) -> str:
+    """A digest of what ORT is given, apart from cache folders."""
+    plain = without_caches(candidate)
+    return digest_of([plain.providers, set_fields(plain.session_options)])

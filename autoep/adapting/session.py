@@ -1,0 +1,152 @@
+"""An `InferenceSession` with routes."""
+
+import os
+import weakref
+from functools import cache, partial
+from typing import Any
+
+import attrs
+
+from autoep._support.text import listing, quoted
+from autoep.adapting.declared import declared_calls, open_declared
+from autoep.adapting.learner import Learner
+from autoep.adapting.opener import RouteOpener, candidate_digest
+from autoep.adapting.padding import Padder, Padding, find_padding
+from autoep.adapting.router import Router
+from autoep.adapting.routes import Route
+from autoep.adapting.table import RouteTable
+from autoep.analysis.model import ModelAnalysis
+from autoep.cache.digests import digest_weights, watch_weights
+from autoep.cache.verdicts import Binding, VerdictStore, digest_of, machine_digest
+from autoep.errors import UsageError
+from autoep.facts.shapes import CallShapes
+from autoep.facts.workload import Feed
+from autoep.graph.source import ModelSource
+from autoep.plan.plan import state_of
+from autoep.plan.state import PlanState
+from autoep.runtime.opening import log
+from autoep.runtime.sessions import Start
+from autoep.selection.asked import config_for
+from autoep.selection.decide import decide, relevant_rules
+from autoep.selection.details import rules_digest
+from autoep.selection.problem import Problem
+from autoep.selection.routes import general_problem
+
+_SWITCH = "AUTOEP_ADAPT"
+_SWITCH_WORDS = {"": True, "1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+
+
+def open_with_routes(
+    start: Start, source: ModelSource, problem: Problem, *, adapt: bool, pad: bool, with_cache: bool
+) -> Any:
+    model, request = problem.model, problem.request
+    assert isinstance(model, ModelAnalysis)
+    general, learns = general_problem(problem), adapt and _is_switched_on()
+    calls, padding = declared_calls(model, request.shapes), _padding(problem) if pad else None
+    root = request.cache_dir if with_cache and model.is_cacheable else None
+    # Routes are opened later, when the working directory may be another, and the file too.
+    source = source._replace(files=tuple(path.absolute() for path in source.files))
+    weights = digest_weights(source, root) if root else watch_weights(source)
+
+    decision = decide(general).with_notes(*_notes(problem, general))
+    start = attrs.evolve(start, warm_up_shapes=request.shapes)
+    session = start.follow(PlanState(decision, general), source, model, with_cache=with_cache)
+    if with_cache:  # otherwise the file has changed twice already, and a session with no route is better than none
+        weights.check_unchanged()
+
+    path_or_bytes = os.fspath(source.files[0]) if isinstance(start.job.model, str) else start.job.model
+    opener = RouteOpener(
+        problem=problem,
+        graph=source.model,
+        general=state_of(session.plan).chosen,
+        job=start.job._replace(model=path_or_bytes, lent=None, weights=weights),
+        lent=start.job.lent,
+        weights=weights,
+        root=root,
+    )
+    table = RouteTable(tuple(model.input_shapes))
+    open_declared(calls, table, opener, partial(_feeds_at, start, source), strict=start.strict)
+    learner = Learner(table, opener, _store(opener, source)) if learns else None
+    if learner:
+        table.on_failure = learner.forget
+        learner.open_remembered()
+    output_names = tuple(output.name for output in session.get_outputs())
+    router = Router(table, learner, Padder(padding, table, output_names) if padding else None)
+    session.__class__ = _with_routes(session.__class__)
+    vars(session)["_router"] = router
+    weakref.finalize(session, router.close).atexit = False
+    return session
+
+
+@cache
+def _with_routes(base: Any) -> Any:
+    """The class is made at first use, since ONNX Runtime may be absent."""
+
+    class InferenceSession(base):  # type: ignore[misc]
+        _router: Router
+
+        def run(self, output_names: Any, input_feed: Feed, run_options: Any = None) -> list[Any]:
+            return self._router.run(super().run, output_names, input_feed, run_options)
+
+        @property
+        def routes(self) -> list[Route]:
+            """The sizes of call that have a session of their own, each with `.shapes`, `.plan` and `.calls`."""
+            return [route.record() for route in self._router.table.by_key.values()]
+
+        def settle(self, timeout: float | None = None) -> bool:
+            """Try the sizes seen so far now, and wait. False if `timeout` seconds pass first; the work then goes on."""
+            if timeout is not None and (not isinstance(timeout, int | float) or not timeout >= 0):
+                raise UsageError(f"timeout: expected seconds, or None to wait to the end; got {quoted(timeout)}.")
+            learner = self._router.learner
+            return learner.settle(None if timeout is None or timeout > 1e9 else timeout) if learner else True
+
+        def set_providers(self, providers: Any = None, provider_options: Any = None) -> None:
+            """The caller has taken the choice over, so the routes go."""
+            super().set_providers(providers, provider_options)
+            self._router.close()
+
+    return InferenceSession
+
+
+def _is_switched_on() -> bool:
+    text = os.environ.get(_SWITCH, "").strip()
+    if text.lower() not in _SWITCH_WORDS:
+        raise UsageError(f"{_SWITCH}: expected 0 to turn adapting off, or 1; got {quoted(text)}.")
+    return _SWITCH_WORDS[text.lower()]
+
+
+def _padding(problem: Problem) -> Padding | None:
+    padding = find_padding(problem.model, problem.request.shapes)
+    if problem.model.precision == "int8-dynamic":  # some calls would pass the check by chance
+        log.warning("No call is padded: a dynamic int8 model scales by all its values, so padding changes its answers.")
+        return None
+    return padding
+
+
+def _notes(problem: Problem, general: Problem) -> list[str]:
+    dropped = [choice for choice in problem.request.provider if choice not in general.request.provider]
+    labels = listing(config_for(choice, problem.host).label for choice in dropped)
+    return [f"This is the general session. {labels} needs fixed sizes, and gets the routes."] if dropped else []
+
+
+def _feeds_at(start: Start, source: ModelSource, shapes: CallShapes) -> list[Feed]:
+    """The calls for `warm_up` that a route of these shapes would take."""
+    feeds = start.feeds(source, shapes if start.warm_up is True else start.warm_up_shapes or {})
+    return [feed for feed in feeds if all(getattr(feed[name], "shape", None) == shapes[name] for name in shapes)]
+
+
+def _store(opener: RouteOpener, source: ModelSource) -> VerdictStore | None:
+    if opener.root is None:
+        return None
+    problem, request = opener.problem, opener.problem.request
+    asked = {
+        "provider": [config_for(choice, problem.host).to_dict() for choice in request.provider],
+        "others": [request.exclude, request.goal, request.precision, request.workers, request.hints, request.accepts],
+        "rules": rules_digest(relevant_rules(problem)),
+        "general": candidate_digest(opener.general_for_a_child()),
+        "host": problem.host.to_dict(),  # which the caller may have described
+    }
+    binding = Binding(opener.weights.sha256, machine_digest(opener.job.host), digest_of(asked))
+    return VerdictStore(
+        opener.root, problem.model.fingerprint or "", binding, source.name and os.path.basename(source.name)
+    )

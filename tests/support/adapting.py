@@ -1,0 +1,110 @@
+"""Sessions with routes on a machine that has only a CPU. Naming it gives it a route wherever it is right."""
+
+import numpy as np
+import onnxruntime
+import psutil
+
+import autoep
+from autoep.runtime import child
+from tests.support.graphs import ints, parse, weight
+from tests.support.rule_files import loaded
+
+PINNING = loaded([{"id": "mine.pin", "target": "cpu", "effect": "adjust", "session": {"pin_axes": True}}])
+PLANTED = """
+import os, sys, time; sys.path[:] = sys.argv[2:]
+from autoep.runtime import worker
+class Planted(worker.Worker):
+    pinned, threads = {{}}, {{}}
+    def open(self, slot, job, candidate, to_rename):
+        self.pinned[slot] = pinned = bool(candidate.session_options.free_dimension_overrides)
+        self.threads[slot] = candidate.session_options.intra_op_num_threads
+        {at_open}
+        super().open(slot, job, candidate, to_rename)
+    def answer(self, slot, feeds):
+        outputs, pinned = super().answer(slot, feeds), self.pinned[slot]
+        {at_run}
+        return outputs
+    def time(self, seconds, slot):
+        pinned, threads = self.pinned[slot], self.threads[slot]
+        timing = super().time(0, slot)
+        return timing._replace(calls=[{cost}] * len(timing.calls))
+worker.Worker = Planted
+worker.serve(int(sys.argv[1]))
+"""
+
+
+def plant(monkeypatch, *, at_open="pass", at_run="pass", cost="1 if pinned else 2"):
+    """Real sessions in a real child, with a fault or a time a call planted in them."""
+    monkeypatch.setattr(child, "_START", PLANTED.format(at_open=at_open, at_run=at_run, cost=cost))
+
+
+def rows(shape="n,16", result="?,8", factor=1):
+    return parse(
+        f"(float[{shape}] x) => (float[{result}] y, float[{result}] z) {{ y = MatMul(x, w) z = Relu(y) }}",
+        w=weight(16, 8) * factor,
+    )
+
+
+def call(*shape, seed=0):
+    return {"x": np.random.default_rng(seed).standard_normal((*shape, 16), np.float32)}
+
+
+def masked_encoder(penalty=-1e9):
+    """Attention under a mask, with one output for each token and one for the text. A small penalty leaks."""
+    return parse(
+        """(int64[batch,length] ids, int64[batch,length] attention_mask) => (float[?,?,16] tokens, float[?,16] text) {
+        h = Gather(table, ids) t = Transpose<perm=[0,2,1]>(h) s = MatMul(h, t)
+        m = Cast<to=1>(attention_mask) off = Sub(unit, m) far = Mul(off, penalty) bias = Unsqueeze(far, one)
+        both = Add(s, bias) p = Softmax(both) tokens = MatMul(p, h) text = Gather<axis=1>(tokens, first) }""",
+        table=weight(100, 16) * 10,
+        unit=np.float32(1).reshape(()),
+        penalty=np.float32(penalty).reshape(()),
+        one=ints(1),
+        first=np.array(0),
+    )
+
+
+def text(length, batch=1):
+    ids = np.random.default_rng(length).integers(1, 100, (batch, length))
+    return {"ids": ids, "attention_mask": np.ones_like(ids)}
+
+
+def adaptive(model, **arguments):
+    return autoep.session(model, **{"adapt": True, "provider": "cpu", "cache_dir": False, **arguments})
+
+
+def settled(model, *feeds, **arguments):
+    session = adaptive(model, **arguments)
+    for feed in feeds:
+        session.run(None, feed)
+    assert session.settle()
+    return session
+
+
+def plain(model):
+    return onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+
+
+def same(outputs, expected):
+    return all(
+        one.shape == other.shape and np.allclose(one, other, atol=1e-5)
+        for one, other in zip(outputs, expected, strict=True)
+    )
+
+
+def sizes(session):
+    return sorted(route.shapes["x"][0] for route in session.routes)
+
+
+def open_route(session):
+    """The first route as the session holds it."""
+    return next(iter(session._router.table.by_key.values()))
+
+
+def wait_for_the_learner(session):
+    """Unlike `settle`, this asks for nothing."""
+    session._router.learner.join()
+
+
+def workers():
+    return [process for process in psutil.Process().children() if "worker" in " ".join(process.cmdline())]
