@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import onnxruntime
 
+import autoep
 from autoep.plan.plan import Plan, state_of
 from autoep.providers import SessionConfig
 from autoep.runtime.ort import cause_of
@@ -22,6 +23,7 @@ LIMIT = 600
 class Setup(NamedTuple):
     providers: tuple[tuple[str, tuple[tuple[str, str], ...]], ...] = ()  # none leaves the choice to ORT's policy
     session: SessionConfig = SessionConfig()
+    adapts: bool = False  # it is autoep's adaptive session, settled on the one call
 
     @classmethod
     def of(cls, plan: Plan) -> "Setup":
@@ -75,6 +77,16 @@ class Contestant:
         return None if self.failure else reply
 
 
+def _open(path: Path, setup: Setup) -> Any:
+    if setup.adapts:
+        return autoep.session(path, adapt=True, cache_dir=False)
+    options = setup.session.to_ort()
+    if not setup.providers:
+        options.set_provider_selection_policy(onnxruntime.OrtExecutionProviderDevicePolicy.MAX_PERFORMANCE)
+    providers = [(name, dict(pairs)) for name, pairs in setup.providers]
+    return onnxruntime.InferenceSession(path, options, providers=providers or None)
+
+
 def _serve(pipe: Connection, spec: Spec, path: Path, setup: Setup) -> None:
     os.dup2(2, 1)
     onnxruntime.set_default_logger_severity(4)
@@ -82,15 +94,16 @@ def _serve(pipe: Connection, spec: Spec, path: Path, setup: Setup) -> None:
         from autoep.host.probe import this_host
 
         this_host()  # registers any plugins
-        options, began = setup.session.to_ort(), time.perf_counter()
-        if not setup.providers:
-            options.set_provider_selection_policy(onnxruntime.OrtExecutionProviderDevicePolicy.MAX_PERFORMANCE)
-        providers = [(name, dict(pairs)) for name, pairs in setup.providers]
-        session = onnxruntime.InferenceSession(path, options, providers=providers or None)
+        began = time.perf_counter()
+        session = _open(path, setup)
         load, feed = time.perf_counter() - began, feeds(spec, session)
-        outputs = session.run(None, feed)
+        outputs, providers = session.run(None, feed), session.get_providers()
+        if setup.adapts:
+            session.settle()
+            load, outputs = time.perf_counter() - began, session.run(None, feed)
+            providers = [f"route: {route.plan.names[0]}" for route in session.routes] or providers
         wait_until_idle()
-        pipe.send((outputs, session.get_providers(), load))
+        pipe.send((outputs, providers, load))
         while True:
             seconds, period = pipe.recv()
             calls, cpu, end = [], time.process_time(), time.perf_counter() + seconds

@@ -27,15 +27,16 @@ ROUNDS, SLICE = 12, 0.15
 HOPELESS = 1.4  # after four rounds, a candidate that no strategy picked is this far behind the leader
 
 
+def real_call(spec: Spec, path: Path) -> dict[str, Any]:
+    declared = [SimpleNamespace(name=one.name, type=one.type, shape=one.shape) for one in autoep.inspect(path).inputs]
+    return feeds(spec, SimpleNamespace(get_inputs=lambda: declared))
+
+
 def strategies(spec: Spec, path: Path, budget: float) -> dict[str, Setup]:
     names = [name for name in onnxruntime.get_available_providers() if name != "AzureExecutionProvider"]
     found = {RULES: Setup.of(autoep.select(path))}
     if budget:
-        declared = [
-            SimpleNamespace(name=each.name, type=each.type, shape=each.shape) for each in autoep.inspect(path).inputs
-        ]
-        inputs = feeds(spec, SimpleNamespace(get_inputs=lambda: declared))
-        found[TUNED] = Setup.of(autoep.tune(path, inputs=inputs, budget=budget, cache_dir=False))
+        found[TUNED] = Setup.of(autoep.tune(path, inputs=real_call(spec, path), budget=budget, cache_dir=False))
     found |= {CPU: Setup.plain(["CPUExecutionProvider"]), FIRST: Setup.plain(names)}
     return found | ({POLICY: Setup()} if hasattr(onnxruntime, "OrtExecutionProviderDevicePolicy") else {})
 
@@ -46,8 +47,8 @@ def candidates(path: Path) -> dict[Setup, str]:
     return {Setup.of_candidate(contender.candidate): contender.label for contender in contenders}
 
 
-def measure(spec: Spec, path: Path, budget: float) -> dict[str, Any]:
-    picks, labels, hints = strategies(spec, path, budget), candidates(path), autoep.inspect(path)
+def measure(spec: Spec, path: Path, picks: dict[str, Setup], labels: dict[Setup, str]) -> dict[str, Any]:
+    hints = autoep.inspect(path)
     field = {setup: Contestant(spec, path, setup) for setup in dict.fromkeys([*picks.values(), *labels])}
     if POLICY in picks and field[picks[POLICY]].providers == ["CPUExecutionProvider"]:  # the same session: time it once
         field.pop(picks[POLICY]).close()
@@ -125,7 +126,7 @@ def main() -> int:
     arguments, results = parser.parse_args(), []
     for spec, path in built_models(arguments):
         print(spec["name"], file=sys.stderr, flush=True)
-        results.append(measure(spec, path, arguments.budget))
+        results.append(measure(spec, path, strategies(spec, path, arguments.budget), candidates(path)))
     totals = {name: summary(results, name) for name in results[0]["strategies"]}
     report = {
         "format": 1,

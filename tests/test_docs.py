@@ -15,6 +15,7 @@ from autoep.host.lookup import described_names
 from autoep.providers.targets import GROUPS, target_names
 from autoep.rulebook.tables import RuleTable
 from autoep.rulebook.vocabulary import FACTS
+from tests.support.graphs import encoder
 
 ROOT = Path(__file__).parent.parent
 PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
@@ -26,7 +27,8 @@ def blocks(language):
 
 
 @pytest.fixture
-def _beside_the_example(tmp_path, monkeypatch):
+def _beside_the_example(tmp_path, monkeypatch, save):
+    save(encoder())  # it stands in for the model that the README downloads, and has the same inputs
     monkeypatch.chdir(tmp_path)
     assert CliRunner().invoke(main, ["example"]).exit_code == 0
 

@@ -1,4 +1,4 @@
-"""What would change the verdict. Each tip is found by deciding again with its change made, so it is true (law 11)."""
+"""What would change the verdict. Each tip is found by deciding again with its change made, so it is true."""
 
 from collections.abc import Iterator, Sequence
 from functools import reduce

@@ -1,4 +1,4 @@
-"""An adaptive session gives a size its route, and answers as the general session does (law 13)."""
+"""An adaptive session gives a size its route, and answers as the general session does."""
 
 import numpy as np
 import onnx
@@ -236,7 +236,7 @@ def with_every_kind_of_route():
 
 @settings(max_examples=40)
 @given(st.lists(st.tuples(st.integers(0, 4), st.integers(1, 3), st.sampled_from([None, ["z"], ["z", "y"]]))))
-def test_law_13_any_order_of_shapes_gives_the_general_sessions_answers(with_every_kind_of_route, calls):
+def test_any_order_of_shapes_gives_the_general_sessions_answers(with_every_kind_of_route, calls):
     session, general = with_every_kind_of_route
     for seed, (*shape, names) in enumerate(calls):
         assert same(session.run(names, call(*shape, seed=seed)), general.run(names, call(*shape, seed=seed)))

@@ -1,4 +1,4 @@
-"""Law 11: following a tip changes the plan as the tip says."""
+"""Following a tip changes the plan as the tip says."""
 
 import shlex
 from itertools import pairwise
@@ -57,7 +57,7 @@ def calls(draw):
 
 @settings(max_examples=400)
 @given(calls())
-def test_law_11_following_a_tip_changes_the_plan_as_it_says(call):
+def test_following_a_tip_changes_the_plan_as_it_says(call):
     before = autoep.select(**call).to_dict()
     for tip in before["what_if"]:
         assert tip["target"] != before["targets"][0]
