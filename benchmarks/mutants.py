@@ -131,6 +131,20 @@ MUTANTS = [
         "tests/api/test_leaks.py",
     ),
     (
+        "a contender's answers are not compared",
+        "autoep/adapting/duels.py",
+        "if not all(map(challenger.agrees,",
+        "if not list(map(challenger.agrees,",
+        "tests/adapting/test_routes.py::test_a_contender_at_fault_gets_no_route",
+    ),
+    (
+        "a tip is given untried",
+        SELECTION + "tips.py",
+        "        changed = change.applied_to(problem)",
+        "        changed = (change | Change({'goal': 'efficiency'})).applied_to(problem)",
+        "tests/selection/test_tips.py::test_following_a_tip_changes_the_plan_as_it_says",
+    ),
+    (
         "decide looks at a file",
         SELECTION + "decide.py",
         "    usable = usable_targets(problem.host)",

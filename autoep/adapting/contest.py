@@ -1,13 +1,14 @@
 """What is raced for one size of call, and the verdict that comes of it."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import attrs
 
 from autoep._support.files import shipped_rules
 from autoep.adapting.duels import WRONG, Duels, Entrant, Outcome
 from autoep.adapting.opener import RouteOpener, Wanted, candidate_digest
-from autoep.adapting.tallies import is_telling
+from autoep.adapting.tallies import SAMPLES, is_telling
 from autoep.facts.shapes import CallShapes, call_text
 from autoep.facts.verdicts import RouteVerdict
 from autoep.facts.workload import Goal
@@ -22,6 +23,12 @@ from autoep.tuning.contenders import Contender, Lineup
 _GENERAL = "the general session"
 
 
+class Result(NamedTuple):
+    verdict: RouteVerdict
+    was_busy: bool
+    is_lasting: bool  # it says something of the next start too
+
+
 class Contest:
     def __init__(self, opener: RouteOpener, shapes: CallShapes) -> None:
         self._opener, self._shapes = opener, shapes
@@ -32,8 +39,8 @@ class Contest:
         self._lineup = None if self._is_forced else Lineup(self._problem, cautious=True)
         self._contenders = self._lineup.contenders() if self._lineup else []
 
-    def race(self, duels: Duels) -> tuple[RouteVerdict, bool]:
-        """The verdict, and whether the machine was busy. Raises `SessionError` if there can be none."""
+    def race(self, duels: Duels) -> Result:
+        """Raises `SessionError` if there can be none."""
         opener, challengers = self._opener, self._challengers()
         if not challengers or opener.is_general(next(iter(challengers.values()))):
             outcome = Outcome(next(iter(challengers), _GENERAL), {}, {}, was_busy=False)
@@ -52,10 +59,11 @@ class Contest:
             shapes=self._shapes,
             winner=outcome.winner if winner else None,
             candidate=candidate_digest(winner.candidate) if winner else None,
-            summary=_summary(outcome, duels.goal),
-            is_proven=any(map(is_telling, duels.feeds)),
+            summary=_summary(outcome, duels.goal, is_forced=self._is_forced),
+            is_proven=sum(map(is_telling, duels.feeds)) >= SAMPLES,
         )
-        return verdict, outcome.was_busy
+        # A provider that was asked for is tried at every start, so that its failure is not silent.
+        return Result(verdict, outcome.was_busy, not outcome.was_cut_short and bool(winner or not self._is_forced))
 
     def route_for(self, verdict: RouteVerdict) -> Wanted | None:
         """The route that a verdict stands for. None if the rules no longer give just that."""
@@ -92,13 +100,15 @@ class Contest:
                 return
 
 
-def _summary(outcome: Outcome, goal: Goal) -> str:
+def _summary(outcome: Outcome, goal: Goal, *, is_forced: bool) -> str:
     winner, costs = outcome.winner, outcome.costs
     if winner in costs and winner != _GENERAL:
         own, general = cost_text(costs[winner], goal), cost_text(costs[_GENERAL], goal)
         said = f"Measured: {winner} took {own}, against {general} for {_GENERAL}."
     elif winner != _GENERAL:
         said = f"{winner} was asked for, and gives the general session's answers."
+    elif is_forced:
+        said = "There is no route."
     else:
         said = f"Nothing that is right was faster than {_GENERAL}."
     return " ".join([said, *(f"{label} {fault.partition(' (')[0]}." for label, fault in outcome.faults.items())])

@@ -8,6 +8,7 @@ from autoep.adapting.capacity import MOST_DECLARED, room_for_routes
 from autoep.adapting.opener import RouteOpener, Wanted
 from autoep.adapting.routes import OpenRoute
 from autoep.adapting.table import RouteTable
+from autoep.adapting.tallies import SAMPLES
 from autoep.analysis.model import ModelAnalysis
 from autoep.errors import SessionError, UsageError
 from autoep.facts.parts import FreeAxis
@@ -76,7 +77,7 @@ def _worth_opening(shapes: CallShapes, opener: RouteOpener) -> Iterator[Wanted]:
 
 
 def _as_declared(route: OpenRoute) -> OpenRoute:
-    route.is_declared, route.checks_left = True, 1  # no race has shown it to be right
+    route.is_declared, route.checks_left = True, SAMPLES  # no race has shown it to be right
     return route
 
 

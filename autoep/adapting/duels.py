@@ -14,7 +14,7 @@ from autoep.errors import SessionError
 from autoep.facts.shapes import InputShapes
 from autoep.facts.workload import Feed, Goal
 from autoep.host.load import busy_share, read_cpu
-from autoep.runtime.child import Child, ChildDied
+from autoep.runtime.child import Child, ChildDied, Killed, TimedOut
 from autoep.runtime.opening import Job
 from autoep.runtime.worker import Timing
 from autoep.selection.decision import Candidate
@@ -39,6 +39,7 @@ class Outcome(NamedTuple):
     costs: Mapping[str, float]  # in seconds, for those that were timed
     faults: Mapping[str, str]  # what each that fell out did, with no text from a run, which may quote the inputs
     was_busy: bool
+    was_cut_short: bool = False  # an entrant was killed or ran out of time, which may not be its fault
 
 
 class Stopped(Exception):
@@ -52,6 +53,7 @@ class Duels:
     goal: Goal
     stopping: threading.Event
     _child: Child | None = None
+    _was_cut_short: bool = False
     _costs: dict[str, float] = attrs.Factory(dict)
 
     def run(self, general: Entrant, challengers: Sequence[Entrant], *, for_speed: bool) -> Outcome:
@@ -73,7 +75,7 @@ class Duels:
         finally:
             self._end_child()
         was_busy = busy_share(before, read_cpu(), apart_from_s=childs_time) > _BUSY_SHARE
-        return Outcome(leader.label, self._costs, faults, was_busy)
+        return Outcome(leader.label, self._costs, faults, was_busy, self._was_cut_short)
 
     def interrupt(self) -> None:
         """For another thread to call, once `stopping` is set."""
@@ -118,7 +120,8 @@ class Duels:
             raise Stopped
         try:
             return self._child.call(method, *arguments, limit=_PATIENCE_S)
-        except ChildDied:
+        except ChildDied as error:
+            self._was_cut_short |= isinstance(error, Killed | TimedOut)
             self._end_child()
             if self.stopping.is_set():
                 raise Stopped from None

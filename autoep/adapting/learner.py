@@ -28,7 +28,6 @@ from autoep.runtime.opening import is_lost_to_a_fork, log
 
 RACING_SHARE = 0.1  # no race starts unasked while the earlier ones have taken more than this of the time used
 _MOST_KNOWN = 256
-_CHECKS_WHEN_IN_DOUBT = 3
 _WAIT_FOR_ANOTHER_PROCESS_S, _WAIT_AT_EXIT_S = 900, 60
 _ONE_RACE_AT_A_TIME = ProcessLock()
 
@@ -40,7 +39,7 @@ class Learner:
         self._known: dict[ShapeKey, RouteVerdict] = {}
         self._spent_s = 0.0
         self._stopping = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._finished: threading.Event | None = None  # while the thread runs; Ctrl-C would make a `join` lie
         self._duels: Duels | None = None
         _LEARNERS.add(self)
 
@@ -67,10 +66,8 @@ class Learner:
         with self._lock:
             for tally in [tally for tally in self._tallies if self._can_be_tried(tally, 1)][: self._capacity()]:
                 tally.is_asked_for = True
-            thread = self._wake()
-        if thread:
-            thread.join(timeout)
-        return not (thread and thread.is_alive())
+            finished = self._wake()
+        return finished is None or finished.wait(timeout)
 
     def forget(self, route: OpenRoute) -> None:
         """A route has failed. This session tries that size no more, and the next start races again."""
@@ -85,12 +82,12 @@ class Learner:
             duels.interrupt()
 
     def join(self) -> None:
-        if thread := self._thread:
-            thread.join(_WAIT_AT_EXIT_S)
+        if finished := self._finished:
+            finished.wait(_WAIT_AT_EXIT_S)
 
     def survive_a_fork(self) -> None:
         """The thread and its child are the parent's."""
-        self._thread = self._duels = None
+        self._finished = self._duels = None
         was_stopping, self._stopping = self._stopping.is_set(), threading.Event()
         if was_stopping:
             self._stopping.set()
@@ -108,13 +105,14 @@ class Learner:
         has_time = self._spent_s <= RACING_SHARE * (self._tallies.used_s + self._table.used_s)
         return has_time and self._tallies.is_ripe(tally) and self._can_be_tried(tally, SAMPLES)
 
-    def _wake(self) -> threading.Thread | None:
-        if self._thread is None and not self._stopping.is_set():
-            thread = threading.Thread(target=self._work, name="autoep-adapt", daemon=True)
-            with suppress(RuntimeError):  # the interpreter is ending, or may have no more threads
-                thread.start()
-                self._thread = thread
-        return self._thread
+    def _wake(self) -> threading.Event | None:
+        if self._finished is None and not self._stopping.is_set():
+            self._finished = threading.Event()
+            try:
+                threading.Thread(target=self._work, name="autoep-adapt", daemon=True).start()
+            except RuntimeError:  # the interpreter is ending, or may have no more threads
+                self._finished = None
+        return self._finished
 
     # In the thread
 
@@ -137,8 +135,9 @@ class Learner:
     def _next(self) -> Tally | None:
         with self._lock:
             due = [] if self._stopping.is_set() else list(filter(self._is_due, self._tallies))
-            if not due:
-                self._thread = None
+            if not due and self._finished:
+                self._finished.set()
+                self._finished = None
             return due[0] if due else None
 
     def _try(self, tally: Tally) -> None:
@@ -164,12 +163,12 @@ class Learner:
         opener.weights.check_unchanged()
         self._duels = duels = Duels(opener.job, samples, opener.problem.request.goal, self._stopping)
         try:
-            verdict, was_busy = Contest(opener, self._table.shapes_of(tally.key)).race(duels)
+            verdict, was_busy, is_lasting = Contest(opener, self._table.shapes_of(tally.key)).race(duels)
         finally:
             self._duels = None
         log.info("%s: %s", call_text(verdict.shapes), verdict.summary)
         is_disturbed = was_busy and not tally.is_asked_for
-        if self._store and not is_disturbed:
+        if self._store and is_lasting and not is_disturbed:
             self._store.remember(verdict)
         return verdict, is_disturbed
 
@@ -195,9 +194,9 @@ class Learner:
             if self._store and not is_lost_to_a_fork(wanted.candidate):
                 self._store.forget(shapes)
             return
-        # A child has neither all of the caller's options nor, it may be, the same weights.
+        # The race may have had too few calls. Nor has a child all the caller's options, or weights that can be told.
         if not verdict.is_proven or opener.lent or not opener.problem.model.is_cacheable:
-            route.checks_left = _CHECKS_WHEN_IN_DOUBT
+            route.checks_left = SAMPLES
         if tally:
             route.usage = tally.calls
             if is_disturbed and not opener.problem.request.provider:

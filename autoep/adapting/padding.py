@@ -1,6 +1,7 @@
 """Padding a text to the next declared length, under the model's attention mask."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import attrs
@@ -78,16 +79,17 @@ class Padder:
         if not length or found is None:
             return None
         route, longer = found
+        padded, checked = self._padded(feed, longer), self._checked.get(route.shapes)
         try:
-            outputs = (route.run or general)(None, self._padded(feed, longer), options)
+            outputs = (route.run or general)(None, padded, options)
         except Exception as error:
             general(names, feed, options)  # if this raises too, the call is to blame
-            self._switch_off(f"a padded call raised {type(error).__name__}.")
+            self._blame(route, general, padded, None, f"raised {type(error).__name__}")
             return None
-        checked = self._checked.get(route.shapes)
         if checked is None or checked.count < _FIRST_CHECKS or length < checked.shortest:
             checked = self._check(route, general(None, feed, options), outputs, length, longer)
         if checked is None:
+            self._blame(route, general, padded, outputs, "gave other answers")
             return None
         with self.table.lock:
             route.calls += 1
@@ -129,7 +131,6 @@ class Padder:
         cuts = before.cuts if before else {name: _grown(own, padded, (length, longer)) for name, own, padded in pairs}
         answers = [_cut(output, cuts[name], length) for name, output in zip(self.output_names, outputs, strict=True)]
         if not route.agrees(expected, answers):
-            self._switch_off("a padded call gave other answers.")
             return None
         checked = (
             _Checked(cuts, before.count + 1, min(before.shortest, length)) if before else _Checked(cuts, 1, length)
@@ -137,11 +138,17 @@ class Padder:
         self._checked[route.shapes] = checked
         return checked
 
-    def _switch_off(self, cause: str) -> None:
+    def _blame(self, route: OpenRoute, general: Run, padded: Feed, outputs: list[Any] | None, fault: str) -> None:
+        """Drop the route if the general session does better with the same padding. Otherwise padding ends."""
+        with suppress(Exception):
+            expected = general(None, padded, None)
+            if outputs is None or not route.agrees(expected, outputs):
+                self.table.fail(route, f"it {fault}.")
+                return
         with self.table.lock:
             was_off, self._is_off = self._is_off, True
         if not was_off:
-            log.warning("No call is padded from now on, since %s", cause)
+            log.warning("No call is padded from now on, since a padded call %s.", fault)
 
 
 def _grown(own: Any, padded: Any, lengths: tuple[int, int]) -> tuple[int, ...]:

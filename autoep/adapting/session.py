@@ -148,5 +148,8 @@ def _store(opener: RouteOpener, source: ModelSource) -> VerdictStore | None:
     }
     binding = Binding(opener.weights.sha256, machine_digest(opener.job.host), digest_of(asked))
     return VerdictStore(
-        opener.root, problem.model.fingerprint or "", binding, source.name and os.path.basename(source.name)
+        opener.root,
+        problem.model.fingerprint or "",
+        binding,
+        os.path.join(*source.files[0].parts[-2:]) if source.files else None,
     )

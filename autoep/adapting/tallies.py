@@ -3,6 +3,7 @@
 import math
 from collections import OrderedDict
 from collections.abc import Iterator
+from contextlib import suppress
 
 import attrs
 import numpy as np
@@ -16,6 +17,7 @@ SAMPLES = 3  # the different calls that such a verdict rests on
 _LEAST_SHARE = 0.05  # of the general session's time; a decoder's many lengths each stay under it
 _MOST_TALLIES = 64
 _MOST_UNREPEATED = 16  # after so many sizes that never came again, a size is copied only at its second call
+_STANDS_OUT = 4  # unless it is this many times as large as any before
 _MOST_SAMPLE_BYTES = 256_000_000
 _FIRST_CALLS, _LOOK_EVERY_S = 8, 0.1  # which calls are looked at, since comparing inputs takes time
 
@@ -44,7 +46,7 @@ class Tallies:
     def __init__(self) -> None:
         self.used_s = 0.0
         self._by_key = OrderedDict[ShapeKey, Tally]()
-        self._unrepeated = 0
+        self._unrepeated = self._largest = 0
 
     def __iter__(self) -> Iterator[Tally]:
         """The one that has used the most time first."""
@@ -69,13 +71,17 @@ class Tallies:
 
     def sample(self, tally: Tally, feed: Feed) -> None:
         """Keep a copy of the call, if it adds something."""
-        if len(tally.samples) == SAMPLES or (tally.calls == 1 and self._unrepeated > _MOST_UNREPEATED):
+        if len(tally.samples) == SAMPLES or not is_plain(feed):
             return
-        if not is_plain(feed) or (tally.samples and not is_telling(feed)):
+        size = _bytes_of(feed)
+        stands_out, self._largest = size > _STANDS_OUT * self._largest, max(size, self._largest)
+        if size > _MOST_SAMPLE_BYTES or (tally.calls == 1 and self._unrepeated > _MOST_UNREPEATED and not stands_out):
             return
-        if all(_differ(feed, sample) for sample in tally.samples):
-            tally.samples = [*filter(is_telling, tally.samples), {name: array.copy() for name, array in feed.items()}]
-            self._drop_old_samples(tally)
+        with suppress(MemoryError):  # the call has been answered, and must not fail now
+            if not tally.samples or (is_telling(feed) and all(_differ(feed, sample) for sample in tally.samples)):
+                copy = {name: np.array(array) for name, array in feed.items()}  # of no subclass, which may not pickle
+                tally.samples = [*filter(is_telling, tally.samples), copy]
+                self._drop_old_samples(tally)
 
     def is_ripe(self, tally: Tally) -> bool:
         return tally.seconds >= max(RIPE_S, _LEAST_SHARE * (self.used_s - tally.used_before_s))
@@ -117,4 +123,8 @@ def _differ(feed: Feed, other: Feed) -> bool:
 
 
 def _sample_bytes(tally: Tally) -> int:
-    return sum(array.nbytes for sample in tally.samples for array in sample.values())
+    return sum(map(_bytes_of, tally.samples))
+
+
+def _bytes_of(feed: Feed) -> int:
+    return sum(array.nbytes for array in feed.values())

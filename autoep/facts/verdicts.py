@@ -11,4 +11,4 @@ class RouteVerdict(NamedTuple):
     winner: str | None  # the contender's label; None if the general session keeps these calls
     candidate: str | None  # a digest of all that ORT was given for it
     summary: str
-    is_proven: bool  # the inputs were varied enough to show a wrong answer
+    is_proven: bool  # it rests on enough different calls; otherwise the route's first ones are checked

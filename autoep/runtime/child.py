@@ -33,6 +33,10 @@ class TimedOut(ChildDied):
     pass
 
 
+class Killed(ChildDied):
+    """It was ended from outside, as by a system that is short of memory."""
+
+
 def _scratch_file(*, kept: bool) -> IO[bytes]:
     if kept:
         with suppress(OSError):  # a crash is then reported without the last line of its log
@@ -56,6 +60,10 @@ class Child:
     """
 
     def __init__(self, *, in_background: bool = False) -> None:
+        if getattr(sys, "frozen", False):  # its executable would run the application again
+            raise SessionError(
+                "A frozen application has no interpreter to measure in. Use saved rules, or list shapes."
+            )
         self._log = _scratch_file(kept=not in_background)
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._process = subprocess.Popen(
@@ -81,8 +89,9 @@ class Child:
             raise TimedOut(f"It did not finish within {max(limit, 0):.3g} s.") from None
         if reply is _GONE:
             message = self._crash_message()
+            was_killed = sys.platform != "win32" and self._process.returncode == -signal.SIGKILL
             self.close()
-            raise ChildDied(message)
+            raise Killed(message) if was_killed else ChildDied(message)
         succeeded, result = reply
         if not succeeded:
             raise SessionError(result)
@@ -119,9 +128,13 @@ class Child:
 
     def _send(self, request: object) -> None:
         assert self._process.stdin
-        with suppress(OSError, ValueError):  # it has died, which `_listen` reports
+        try:
             pickle.dump(request, self._process.stdin)
             self._process.stdin.flush()
+        except (OSError, ValueError):  # it has died, which `_listen` reports
+            pass
+        except Exception:  # the request cannot be pickled, and the child would wait for the rest of it
+            self.kill()
 
     def _listen(self) -> None:
         assert self._process.stdout

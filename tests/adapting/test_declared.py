@@ -149,3 +149,11 @@ def test_a_dynamic_int8_model_is_not_padded(caplog):
 def test_what_cannot_be_padded_is_a_clear_error(model, shapes, words):
     with pytest.raises(autoep.AutoEPError, match=words):
         autoep.session(model, shapes=shapes, pad=True)
+
+
+def test_a_route_that_is_wrong_goes_and_the_padding_stays():
+    session, general = padding(masked_encoder()), plain(masked_encoder())
+    open_route(session).run = plain(masked_encoder(-1)).run
+    for length in (5, 12):
+        assert same(session.run(None, text(length)), general.run(None, text(length)))
+    assert {route.shapes["ids"]: route.calls for route in session.routes} == {(1, 8): 1, (2, 8): 0, (2, 16): 0}

@@ -159,3 +159,24 @@ def test_a_route_from_a_busy_race_is_dropped_if_it_proves_slower(eager, monkeypa
     for _ in range(15):
         session.run(None, call(3))
     assert session.routes == []
+
+
+def test_a_size_far_larger_than_many_before_it_is_settled_on_its_first_call(monkeypatch):
+    monkeypatch.setattr(learner, "MOST_LEARNED", 1)
+    assert sizes(settled(rows(), *(call(count) for count in range(1, 21)), call(400_000))) == [400_000]
+
+
+def test_an_array_of_the_applications_own_class_is_raced_like_any_other():
+    class Local(np.ndarray):
+        pass
+
+    assert sizes(settled(rows(), {"x": call(3)["x"].view(Local)})) == [3]
+
+
+def test_no_call_fails_for_want_of_memory_to_copy_it(monkeypatch):
+    def refuse(_):
+        raise MemoryError
+
+    session, feed = adaptive(rows()), call(3)
+    monkeypatch.setattr(tallies.np, "array", refuse)
+    assert session.run(None, feed)[0].shape == (3, 8)

@@ -125,3 +125,22 @@ os.waitpid(pid, 0)
 print(racing.status() != "zombie")
 """
     assert run_python(APPLICATION + HANGING + code).stdout.splitlines()[1:] == ["True [3]", "True"]
+
+
+@needs_fork
+def test_after_ctrl_c_in_settle_the_race_is_still_known_to_be_running():
+    code = """
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+signal.setitimer(signal.ITIMER_REAL, 0.2)
+try:
+    session.settle()
+except KeyboardInterrupt:
+    print(session.settle(0.1))
+"""
+    assert run_python(APPLICATION + HANGING + code).stdout.splitlines()[1:] == ["False"]
+
+
+def test_a_frozen_application_is_not_started_again(monkeypatch, caplog):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    assert settled(rows(), call(3)).routes == []
+    assert "frozen application" in caplog.text

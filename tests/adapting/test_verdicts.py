@@ -1,6 +1,7 @@
 """Verdicts are remembered, and only for all that they were measured under."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -166,3 +167,16 @@ def test_explain_looks_in_the_folder_that_session_uses(save):
     settled(path, call(3), cache_dir=None)
     assert "x[3, 16]" in run("explain", path).stdout
     assert "x[3, 16]" not in run("explain", path, "--host", "apple-m2").stdout
+
+
+@pytest.mark.parametrize(
+    ("provider", "fault", "remembered"),
+    [(None, "os.kill(os.getpid(), 9)", 0), (None, "raise ValueError", 1), ("cpu", "raise ValueError", 0)],
+)
+@pytest.mark.skipif(os.name == "nt", reason="Windows does not tell a kill from an exit")
+def test_a_kill_or_the_failure_of_a_named_provider_is_not_remembered(
+    tmp_path, monkeypatch, provider, fault, remembered
+):
+    plant(monkeypatch, at_open=f"if pinned: {fault}")
+    settled(rows(), call(3), provider=provider, cache_dir=tmp_path)
+    assert len(files(tmp_path)) == remembered
