@@ -71,7 +71,7 @@ class Tallies:
 
     def sample(self, tally: Tally, feed: Feed) -> None:
         """Keep a copy of the call, if it adds something."""
-        if len(tally.samples) == SAMPLES or not is_plain(feed):
+        if len(tally.samples) == SAMPLES or (tally.calls > 1 and not is_plain(feed)):  # `count` has seen the first
             return
         size = _bytes_of(feed)
         stands_out, self._largest = size > _STANDS_OUT * self._largest, max(size, self._largest)
