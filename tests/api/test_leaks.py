@@ -76,3 +76,20 @@ def test_a_child_forked_while_another_thread_selects_can_select(save, tmp_path):
     forks, hung = map(int, done.stdout.split())
     assert forks >= 5
     assert hung == 0
+
+
+# The standard library imports late too, as `Counter.most_common(n)` does with heapq.
+IMPORTING = """
+import sys, autoep
+from autoep._support.forking import no_fork
+sys.addaudithook(lambda event, about: print(about[0]) if event == "import" and not no_fork._depths else None)
+plan = autoep.select(sys.argv[1], host=sys.argv[3] or None, cache_dir=sys.argv[2])
+autoep.Plan.from_dict(plan.to_dict()).explain(verbose=True)
+"""
+
+
+@pytest.mark.parametrize("host", ["", "apple-m2", "linux-tensorrt"])
+def test_nothing_is_imported_where_a_fork_would_not_wait_for_it(host, save, tmp_path):
+    done = run_python(IMPORTING, save(cnn("n,3,64,64")), tmp_path / "cache", host)
+    assert done.returncode == 0
+    assert done.stdout == ""

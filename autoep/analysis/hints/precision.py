@@ -51,7 +51,7 @@ def find_precision(graph: Graph, flow: Flow) -> tuple[Precision | None, Quantiza
     for layer in counted:
         sizes[layer.precision] += layer.size
     if sizes:
-        precision, size = sizes.most_common(1)[0]
+        precision, size = sizes.most_common()[0]
         share = f"{size / total:.0%}" if total else "all"
         return precision, _summary(quantized), f"{share} of the weights in its layers are {precision}"
     for kind in _float_types(graph, flow):

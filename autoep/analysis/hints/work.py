@@ -41,7 +41,7 @@ def divide_work(trace: Trace, shapes: Mapping[str, Dims]) -> Work:
         by_operator[node.op] += count
         by_node[node.outputs[0]] += count
     return Work(
-        FrozenDict(shapes), FrozenDict(by_operator.most_common()), FrozenDict(by_node.most_common(_NODES_LISTED))
+        FrozenDict(shapes), FrozenDict(by_operator.most_common()), FrozenDict(by_node.most_common()[:_NODES_LISTED])
     )
 
 
