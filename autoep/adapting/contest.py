@@ -40,7 +40,7 @@ class Contest:
         self._contenders = self._lineup.contenders() if self._lineup else []
 
     def race(self, duels: Duels) -> Result:
-        """Raises `SessionError` if there can be none."""
+        """Raises `SessionError` if the general session fails in the child, so that there can be no verdict."""
         opener, challengers = self._opener, self._challengers()
         if not challengers or opener.is_general(next(iter(challengers.values()))):
             outcome = Outcome(next(iter(challengers), _GENERAL), {}, {}, was_busy=False)
@@ -78,8 +78,8 @@ class Contest:
         found, seen = {}, {candidate_digest(self._opener.general_for_a_child())}
         for contender in self._contenders:
             wanted = self._wanted(self._problem_of(contender, reason))
-            if candidate_digest(wanted.candidate) not in seen:
-                seen.add(candidate_digest(wanted.candidate))
+            if (digest := candidate_digest(wanted.candidate)) not in seen:
+                seen.add(digest)
                 found[contender.label] = wanted
         return found
 

@@ -9,8 +9,7 @@ from autoep.adapting.routes import Agrees, OpenRoute, run_of
 from autoep.analysis.model import ModelAnalysis
 from autoep.cache.attach import with_folders, without_caches, without_folders
 from autoep.cache.digests import Weights
-from autoep.cache.keys import KeyParts
-from autoep.cache.verdicts import digest_of
+from autoep.cache.keys import KeyParts, digest_of
 from autoep.errors import SessionError
 from autoep.facts.shapes import CallShapes, InputShapes
 from autoep.facts.workload import Feed

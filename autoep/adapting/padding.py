@@ -109,16 +109,16 @@ class Padder:
         return None
 
     def _key_at(self, key: ShapeKey, length: int) -> ShapeKey:
-        return tuple(
-            tuple(length if index in self.padding.axes[name] else size for index, size in enumerate(shape))
-            for name, shape in zip(self.table.input_names, key, strict=True)
-        )
+        inputs = zip(self.table.input_names, key, strict=True)
+        return tuple(self._shape_at(name, shape, length) for name, shape in inputs)
+
+    def _shape_at(self, name: str, shape: tuple[int, ...], length: int) -> tuple[int, ...]:
+        return tuple(length if index in self.padding.axes[name] else size for index, size in enumerate(shape))
 
     def _padded(self, feed: Feed, length: int) -> Feed:
         padded = {}
         for name, array in feed.items():
-            shape = [length if index in self.padding.axes[name] else size for index, size in enumerate(array.shape)]
-            padded[name] = np.zeros(shape, array.dtype)
+            padded[name] = np.zeros(self._shape_at(name, array.shape, length), array.dtype)
             padded[name][tuple(map(slice, array.shape))] = array
         return padded
 

@@ -17,7 +17,8 @@ from autoep.adapting.routes import Route
 from autoep.adapting.table import RouteTable
 from autoep.analysis.model import ModelAnalysis
 from autoep.cache.digests import digest_weights, watch_weights
-from autoep.cache.verdicts import Binding, VerdictStore, digest_of, machine_digest
+from autoep.cache.keys import digest_of
+from autoep.cache.verdicts import Binding, VerdictStore, machine_digest
 from autoep.errors import UsageError
 from autoep.facts.shapes import CallShapes
 from autoep.facts.workload import Feed

@@ -43,7 +43,11 @@ def cache_key(candidate: Candidate, parts: KeyParts) -> str:
         "variables": {name: value for name, value in os.environ.items() if name.startswith(variables)},
         "host": _build_of(parts.host, [SPECS[step.provider].ort_name for step in known]),
     }
-    return hashlib.sha256(json.dumps(unstructure(everything), sort_keys=True).encode()).hexdigest()[:20]
+    return digest_of(everything)
+
+
+def digest_of(data: object) -> str:
+    return hashlib.sha256(json.dumps(unstructure(data), sort_keys=True).encode()).hexdigest()[:20]
 
 
 def _named_files(step: Step, root: str) -> dict[str, str]:

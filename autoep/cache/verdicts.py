@@ -1,6 +1,5 @@
 """The verdicts that adaptive sessions remember. Each has a file of its own, so that processes need no lock."""
 
-import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -11,6 +10,7 @@ from autoep._support.files import read_small_file, write_whole
 from autoep._support.structuring import structure, unstructure
 from autoep.cache.digests import digest_weights
 from autoep.cache.folders import VERDICTS, claim, files_in
+from autoep.cache.keys import digest_of
 from autoep.errors import AutoEPError
 from autoep.facts.host import Host
 from autoep.facts.verdicts import RouteVerdict
@@ -50,11 +50,11 @@ class VerdictStore(NamedTuple):
         folder = _folder(self.root, self.fingerprint)
         found = [stored["verdict"] for stored in stored_in(folder) if stored["binding"] == self.binding]
         if found:
-            claim(self.root, VERDICTS, _key(self.fingerprint))  # which counts as a use
+            claim(self.root, VERDICTS, digest_of(self.fingerprint))  # which counts as a use
         return found
 
     def remember(self, verdict: RouteVerdict) -> None:
-        folder = Path(claim(self.root, VERDICTS, _key(self.fingerprint)))
+        folder = Path(claim(self.root, VERDICTS, digest_of(self.fingerprint)))
         stored = StoredVerdict(format=VERDICT_FORMAT, model_name=self.model_name, binding=self.binding, verdict=verdict)
         with suppress(OSError):
             folder.mkdir(exist_ok=True)
@@ -68,10 +68,6 @@ class VerdictStore(NamedTuple):
 
     def _file(self, shapes: Mapping[str, tuple[int, ...]]) -> Path:
         return _folder(self.root, self.fingerprint) / f"{digest_of([self.binding, shapes])}.json"
-
-
-def digest_of(data: object) -> str:
-    return hashlib.sha256(json.dumps(unstructure(data), sort_keys=True).encode()).hexdigest()[:20]
 
 
 def machine_digest(host: Host) -> str:
@@ -96,12 +92,8 @@ def verdicts_about(source: ModelSource, problem: Problem, root: str) -> tuple[Ro
     return tuple({digest_of(verdict.shapes): verdict for verdict in found}.values())
 
 
-def _key(fingerprint: str) -> str:
-    return digest_of(fingerprint)
-
-
 def _folder(root: str, fingerprint: str) -> Path:
-    return Path(root, f"{VERDICTS}-{_key(fingerprint)}")
+    return Path(root, f"{VERDICTS}-{digest_of(fingerprint)}")
 
 
 def _newest_first(folder: Path) -> list[Path]:

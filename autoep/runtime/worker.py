@@ -79,12 +79,8 @@ class Worker:
         return outputs
 
     def time(self, seconds: float, slot: int = 0) -> Timing:
-        session, calls, cpu, end = (
-            self._sessions[slot],
-            list[float](),
-            time.process_time(),
-            time.perf_counter() + seconds,
-        )
+        session = self._sessions[slot]
+        calls, cpu, end = list[float](), time.process_time(), time.perf_counter() + seconds
         while not calls or time.perf_counter() < end:
             for feed in self._feeds:
                 began = time.perf_counter()

@@ -7,7 +7,6 @@ from operator import or_
 from typing import NamedTuple
 
 from autoep.errors import AutoEPError
-from autoep.facts.workload import PRECISION_LEVELS
 from autoep.providers.targets import CPU, Target, kind_of, label_of
 from autoep.rulebook.situation import as_requested, situation_of
 from autoep.selection.availability import usable_targets
@@ -45,8 +44,9 @@ def find_tips(problem: Problem) -> tuple[Tip, ...]:
 def _by_arguments(problem: Problem, head: str) -> Iterator[Tip]:
     """Precision is given up last, and sizes that the caller gave in full are left alone."""
     sizes = [_NOTHING, *filter(None, (_sizes(problem, ranged=ranged) for ranged in (True, False)))]
-    for parts in product([_NOTHING, *_looser_precision(problem)], sizes, [_NOTHING, *_cache(problem)]):
-        change = parts[1] | parts[2] | parts[0]
+    precisions, caches = [_NOTHING, *_looser_precision(problem)], [_NOTHING, *_cache(problem)]
+    for precision, shapes, cache in product(precisions, sizes, caches):
+        change = shapes | cache | precision
         if change.arguments and (new_head := _head(problem, change)) not in (None, head, str(CPU)):
             yield _tip(str(new_head), change)
             return
@@ -134,7 +134,7 @@ def _cache(problem: Problem) -> list[Change]:
 
 def _looser_precision(problem: Problem) -> list[Change]:
     """A device's own arithmetic. Optional fp16 is the caller's to ask for."""
-    return [Change({"precision": PRECISION_LEVELS[1]})] if problem.request.precision == "full" else []
+    return [Change({"precision": "native"})] if problem.request.precision == "full" else []
 
 
 def _may_adapt(problem: Problem) -> bool:
