@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 
 from autoep import facts, graph
-from autoep.analysis import hints, placement
+from autoep.analysis import hazards, hints, placement
 from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.shapes import (
     CallShapes,
@@ -22,7 +22,7 @@ from autoep.facts.shapes import (
     shape_text,
 )
 from autoep.facts.tasks import Modality
-from autoep.facts.traits import Architecture, Precision
+from autoep.facts.traits import Architecture, Precision, WideIntegers
 from autoep.frozen import FrozenDict
 from autoep.graph import operators as ops
 from autoep.graph.types import Model
@@ -90,6 +90,10 @@ class ModelAnalysis:
     @property
     def is_cacheable(self) -> bool:
         return self.model.has_all_weights
+
+    @property
+    def has_external_data(self) -> bool:
+        return self.model.has_external_data
 
     @property
     def opsets(self) -> Mapping[str, int]:
@@ -196,6 +200,11 @@ class ModelAnalysis:
 
     @property
     @_remembered
+    def wide_integers(self) -> WideIntegers:
+        return hazards.find_wide_integers(self._flow, self._inputs)
+
+    @property
+    @_remembered
     def image_side(self) -> int | None:
         """The size that stands in for an image's dynamic sides; None if there is no such side."""
         if not self._sides:
@@ -228,6 +237,14 @@ class ModelAnalysis:
     @property
     def sized_by_data(self) -> bool:
         return not ops.SIZED_BY_DATA.isdisjoint(self.operators) or self._trace(self.call_shapes).guessed is not None
+
+    @property
+    def product_rank(self) -> int:
+        return hazards.highest_product_rank(self._flow.nodes, self._trace(self.call_shapes))
+
+    @property
+    def looped_nodes(self) -> int:
+        return hazards.count_looped_nodes(self.model.graph, self._trace(self.call_shapes)) if self.control_flow else 0
 
     @property
     def stale_shapes(self) -> bool | None:

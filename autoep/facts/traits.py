@@ -5,6 +5,7 @@ from typing import Literal
 Architecture = Literal["convolutional", "transformer", "recurrent", "trees"]
 Precision = Literal["fp32", "fp16", "bf16", "fp64", "int8-dynamic", "int8-static", "qdq", "int8-weights", "int4"]
 AxisRole = Literal["batch", "sequence", "spatial", "channels"]
+WideIntegers = Literal["none", "possible", "certain"]
 
 CORRECTABLE = ("task", "modality", "architecture", "static_shapes", "autoregressive", "size_mb", "macs", "precision")
 CORRECTED = "given by the caller"  # the evidence for such a hint

@@ -10,7 +10,7 @@ import attrs
 from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.shapes import InputShapes, ShapesArgument
 from autoep.facts.tasks import Modality
-from autoep.facts.traits import CORRECTED, Architecture, Precision
+from autoep.facts.traits import CORRECTED, Architecture, Precision, WideIntegers
 
 if TYPE_CHECKING:
     from autoep.facts.model import ModelHints
@@ -86,6 +86,20 @@ class ModelView(Protocol):
         """Whether an output or `value_info` fixes a size that follows a dynamic axis."""
 
     @property
+    def has_external_data(self) -> bool | None: ...
+    @property
+    def wide_integers(self) -> WideIntegers | None:
+        """Whether an integer can need more than 32 bits."""
+
+    @property
+    def product_rank(self) -> int | None:
+        """The highest rank that a matrix product reads."""
+
+    @property
+    def looped_nodes(self) -> int | None:
+        """How many times one call runs a node in a Loop or Scan whose number of trips is known."""
+
+    @property
     def is_cacheable(self) -> bool:
         """Whether all the weights can be read, so that a key can tell when they have changed."""
 
@@ -112,7 +126,9 @@ class DescribedModel:
     hints: ModelHints
     name: str | None = None
 
-    has_attention = sized_by_data = stale_shapes = None  # only a graph can tell
+    # Only a graph can tell.
+    has_attention = sized_by_data = stale_shapes = None
+    has_external_data = wide_integers = product_rank = looped_nodes = None
 
     def __getattr__(self, hint: str) -> Any:
         return getattr(self.hints, hint)

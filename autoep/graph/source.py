@@ -101,6 +101,7 @@ def _read(read: Read, size: int, path: Path | None) -> ModelSource:
         byte_count=model.byte_count + external.byte_count,
         warnings=external.warnings,
         has_all_weights=not external.warnings and contexts is not None,
+        has_external_data=bool(tensors),
     )
     return ModelSource(model, files=(*external.paths, *(contexts or ())))
 

@@ -128,6 +128,7 @@ class Model(NamedTuple):
     byte_count: int  # external data included
     warnings: tuple[str, ...] = ()
     has_all_weights: bool = True  # none lies in a file that is missing, or that may not be read
+    has_external_data: bool = False
 
 
 def operator_name(domain: str, op_type: str) -> str:

@@ -8,7 +8,7 @@ from autoep.facts.fit import Fit
 from autoep.facts.host import ARCH_SPELLINGS, Arch, CpuFeature, Device, DeviceKind, System
 from autoep.facts.shapes import fits_a_profile, is_static
 from autoep.facts.tasks import Modality, task_name
-from autoep.facts.traits import Architecture, AxisRole, Precision
+from autoep.facts.traits import Architecture, AxisRole, Precision, WideIntegers
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.providers.targets import target_named
 from autoep.rulebook.situation import Situation
@@ -51,6 +51,12 @@ def _usual_batch(situation: Situation) -> int | None:
 
 def _macs(situation: Situation) -> int | None:
     return situation.model.nominal_macs if situation.for_tuning else situation.model.macs
+
+
+def _macs_per_looped_node(situation: Situation) -> float | None:
+    count = situation.model.looped_nodes
+    macs = situation.model.macs if count else None
+    return macs / count if count and macs is not None else None
 
 
 def _of_device(read: Callable[[Device], object]) -> Callable[[Situation], object]:
@@ -137,6 +143,7 @@ FACTS: dict[str, Fact] = {
     "model.plain_input_names": Fact("flag", lambda situation: all(map(fits_a_profile, situation.sizes.free_inputs))),
     "model.empty_inputs": Fact("flag", _empty_inputs),
     "model.size_mb": Fact("number", lambda situation: situation.model.size_mb),
+    "model.external_data": Fact("flag", lambda situation: situation.model.has_external_data),
     "model.file_format": Fact("name", lambda situation: situation.model.file_format, _one_of(Literal["onnx", "ort"])),
     "model.opset": Fact("number", lambda situation: (situation.model.opsets or {}).get("ai.onnx")),
     "model.node_count": Fact("number", lambda situation: situation.model.node_count),
@@ -160,11 +167,14 @@ FACTS: dict[str, Fact] = {
     "model.free_axis_roles": Fact("names", _free_axis_roles, _one_of(AxisRole)),
     "model.dynamic_batch_only": Fact("flag", _dynamic_batch_only),
     "workload.batch": Fact("number", _usual_batch),
+    "model.wide_integers": Fact("name", lambda situation: situation.model.wide_integers, _one_of(WideIntegers)),
     "model.attention": Fact("flag", lambda situation: situation.model.has_attention),
     "model.autoregressive": Fact("flag", lambda situation: situation.model.autoregressive),
     "model.modality": Fact("name", lambda situation: situation.model.modality, _one_of(Modality)),
     "model.task": Fact("name", lambda situation: situation.model.task, lambda name: task_name(structure(name, str))),
     "model.macs": Fact("number", _macs),
+    "model.product_rank": Fact("number", lambda situation: situation.model.product_rank),
+    "model.macs_per_looped_node": Fact("number", _macs_per_looped_node),
     "model.sized_by_data": Fact("flag", lambda situation: situation.model.sized_by_data),
     "model.stale_shapes": Fact("flag", lambda situation: situation.model.stale_shapes),
     "fit.work_share": Fact("number", _of_fit(lambda fit: fit.work_share)),

@@ -1,0 +1,38 @@
+"""What a call asks of a provider's kernels: the ranks that they read, and how often they start."""
+
+from collections.abc import Iterable
+
+from autoep.graph import operators as ops
+from autoep.graph.tracing.trace import Trace
+from autoep.graph.types import Graph, Node
+
+_MOST_TRIPS = 100_000  # a larger count stands for "until the condition ends it"
+
+
+def highest_product_rank(nodes: Iterable[Node], trace: Trace) -> int:
+    """The highest rank that a matrix product reads; 0 if there is none whose shapes are known."""
+    operands = (name for node in nodes if node.op in ops.MATMULS for name in (node.input(0), _right_side(node)))
+    return max((len(trace.shape(name) or ()) for name in operands), default=0)
+
+
+def _right_side(product: Node) -> str:
+    return product.input(ops.weight_slot(product))
+
+
+def count_looped_nodes(graph: Graph, trace: Trace) -> int:
+    """How many times one call runs a node in the body of a Loop or Scan whose number of trips is known."""
+    total = 0
+    for scope in graph.nested():
+        for node in scope.nodes:
+            if node.op in ("Loop", "Scan") and node.graphs:
+                kernels = sum(inner.op not in ("Constant", "Identity") for inner in node.graphs[0].nodes)
+                total += kernels * _trips(node, trace)
+    return total
+
+
+def _trips(loop: Node, trace: Trace) -> int:
+    if loop.op == "Scan":
+        shape = trace.shape(loop.inputs[-1]) if loop.inputs else None
+        return shape[0] if shape else 0
+    limit = trace.values.get(loop.input(0))
+    return int(limit.data[0]) if limit and limit.data and 0 < limit.data[0] <= _MOST_TRIPS else 0
