@@ -13,9 +13,19 @@ settings.register_profile("unshrunk", settings.get_profile("seeded"), phases=[Ph
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_cmdline_main(config):
+    """Use every core, unless `-n` says otherwise, or the run is too small to repay the start of the workers."""
+    is_undecided = config.getoption("numprocesses", default=0) is None and not hasattr(config, "workerinput")
+    is_one_file = len(config.args) == 1 and ".py" in config.args[0]
+    if is_undecided and not (is_one_file or config.option.keyword or config.option.capture == "no"):
+        config.option.numprocesses, config.option.dist = "auto", "worksteal"
+
+
 @pytest.fixture(autouse=True)
 def _without_the_developers_variables(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "user-cache"))
+    for name in ("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"):
+        monkeypatch.setenv(name, str(tmp_path_factory.getbasetemp() / "user-cache"))
     monkeypatch.delenv("ORT_INTRA_OP_NUM_THREADS", raising=False)
     for name in [name for name in os.environ if name.startswith("AUTOEP_")]:
         monkeypatch.delenv(name)

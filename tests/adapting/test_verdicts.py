@@ -87,7 +87,7 @@ def test_nor_under_another_driver(cache_dir, monkeypatch):
 
 
 def test_with_no_cache_nothing_is_written(tmp_path, monkeypatch):
-    for variable in ("XDG_CACHE_HOME", "TMPDIR"):
+    for variable in ("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA", "TMPDIR"):
         monkeypatch.setenv(variable, str(tmp_path))
     assert sizes(settled(rows(), call(3))) == [3]
     assert list(tmp_path.iterdir()) == []
