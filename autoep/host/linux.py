@@ -1,6 +1,7 @@
 """A Linux or Android machine, from /proc and /sys under a root folder."""
 
 import os
+import sys
 
 from autoep.facts.host import ARCH_SPELLINGS, CpuFeature
 from autoep.facts.versions import leading_version
@@ -22,8 +23,10 @@ _FLAGS: dict[CpuFeature, set[str]] = {
 _ARM_IMPLEMENTERS = {"0x41": "arm", "0x4e": "nvidia", "0x51": "qualcomm", "0x61": "apple", "0xc0": "ampere"}
 
 
-def this_machine() -> Machine:
-    return machine(os.uname().machine, os.uname().release)
+if sys.platform != "win32":
+
+    def this_machine() -> Machine:
+        return machine(os.uname().machine, os.uname().release)
 
 
 def allowed_cores() -> int | None:

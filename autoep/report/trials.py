@@ -18,15 +18,22 @@ _HEADER = ("  Times in ms", "Load", "First", "Median", "95%", "CPU", "Peak", "No
 
 
 def cost_text(cost: float, goal: Goal) -> str:
-    if goal == "memory" and cost > 1e6:  # where memory cannot be read, the cost is a time
+    if goal == "memory" and _is_bytes(cost):
         return megabytes(cost / 1e6)
     return f"{_number(cost * 1000)} ms" + {"startup": " to start", "efficiency": " of CPU time"}.get(goal, "")
+
+
+def _is_bytes(cost: float) -> bool:
+    """Where memory was not read, as by autoep 0.1 on Windows, the cost under that goal is a time."""
+    return cost > 1e6
 
 
 def trial_lines(trials: Sequence[Trial], goal: Goal) -> list[Line]:
     ranked = sorted(trials, key=lambda trial: (trial.verdict != "won", trial.cost is None, trial.cost or 0))
     column, longest = max(len(trial.label) for trial in trials) + 4, max(trial.cost or 0 for trial in trials)
-    lines = [line(("strong", f"Trials, by {_MEASURES[goal]}"))]
+    was_timed_instead = goal == "memory" and not _is_bytes(longest)
+    measure = f"{_MEASURES['latency']}, since memory was not read" if was_timed_instead else _MEASURES[goal]
+    lines = [line(("strong", f"Trials, by {measure}"))]
     for trial in ranked:
         if trial.cost is None or trial.verdict in ("wrong", "crashed", "failed", "timed out"):
             lines += row(f"  {trial.label}", f"{trial.verdict}. {trial.detail}", column=column, style="plain")

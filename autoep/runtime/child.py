@@ -23,6 +23,22 @@ _START = "import sys; sys.path[:] = sys.argv[2:]; from autoep.runtime.worker imp
 _GONE = object()
 _LONGEST_LAST_LINE = 200
 _NICENESS = 10
+_WINDOWS_ERRORS = 0x80000000  # from here up, an exit status is the NTSTATUS of what ended the process
+_WINDOWS_CRASHES = {
+    0x80000003: "a breakpoint",
+    0xC0000005: "an access violation",
+    0xC0000006: "an in-page error",
+    0xC0000017: "too little memory",
+    0xC000001D: "an illegal instruction",
+    0xC0000094: "an integer division by zero",
+    0xC00000FD: "a stack overflow",
+    0xC0000135: "a missing DLL",
+    0xC0000139: "a missing entry point in a DLL",
+    0xC0000142: "a DLL that failed to initialise",
+    0xC0000374: "heap corruption",
+    0xC0000409: "an abort or a stack buffer overrun",
+    0xE06D7363: "an unhandled C++ exception",
+}
 
 
 class ChildDied(SessionError):
@@ -51,6 +67,15 @@ def _apart(in_background: bool) -> dict[str, Any]:
         return {"creationflags": subprocess.CREATE_NO_WINDOW | lowered}
     # Linux shares the CPU evenly among sessions, whatever the niceness within each.
     return {"process_group": 0} if in_background else {"start_new_session": True}
+
+
+def status_text(status: int) -> str:
+    """An exit status as its system names it."""
+    if status in _WINDOWS_CRASHES:
+        return f"{_WINDOWS_CRASHES[status]} (0x{status:08X})"
+    if status >= _WINDOWS_ERRORS:
+        return f"status 0x{status:08X}"
+    return signal.Signals(-status).name if -status in set(signal.Signals) else f"status {status}"
 
 
 class Child:
@@ -146,8 +171,7 @@ class Child:
     def _crash_message(self) -> str:
         with suppress(subprocess.TimeoutExpired):
             self._process.wait(timeout=1)
-        status = self._process.returncode or 0
-        how = signal.Signals(-status).name if -status in set(signal.Signals) else f"status {status}"
+        how = status_text(self._process.returncode or 0)
         self._log.seek(max(self._log.seek(0, os.SEEK_END) - 4096, 0))
         said = self._log.read().decode(errors="replace").strip().splitlines()[-1:]
         return (

@@ -22,11 +22,15 @@ from autoep.runtime.opening import Job
 from autoep.runtime.ort import cause_of, import_ort
 from autoep.selection.decision import Candidate
 
-if sys.platform != "win32":
+if sys.platform == "win32":
+    import psutil
+else:
     import resource
 
 _PR_SET_PDEATHSIG = 1
-_IDLE_POLL_S = 0.004
+_NO_ERROR_DIALOGS = 0x8003  # for SetErrorMode
+_SYNCHRONIZE, _FOR_EVER, _ONLY_ONCE = 0x100000, 0xFFFFFFFF, 0x8
+_IDLE_POLL_S = 0.032 if sys.platform == "win32" else 0.004  # Windows counts CPU time in ticks of 16 ms
 _LONGEST_SPIN_S = 0.3
 
 
@@ -99,6 +103,8 @@ class Worker:
 
 def serve(parent: int) -> None:
     _die_with(parent)
+    if sys.platform == "win32":  # a crash or a missing DLL would wait for a click, and read as a hang
+        ctypes.windll.kernel32.SetErrorMode(_NO_ERROR_DIALOGS)
     incoming, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # on Windows, loading a library hangs while a thread waits on stdin
     os.dup2(2, 1)  # providers print, which would garble the replies
@@ -130,6 +136,15 @@ def _die_with(parent: int) -> None:
             ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() != parent:
             os._exit(1)
+    elif sys.platform == "win32":
+        kernel32, handle = ctypes.WinDLL("kernel32"), ctypes.c_void_p
+        kernel32.OpenProcess.restype = handle
+        if watched := kernel32.OpenProcess(_SYNCHRONIZE, False, parent):
+            # When the parent ends, a thread of the system's calls TerminateProcess on this process, without Python.
+            wait, this_process = ctypes.byref(handle()), handle(-1)
+            kernel32.RegisterWaitForSingleObject(
+                wait, handle(watched), kernel32.TerminateProcess, this_process, ctypes.c_ulong(_FOR_EVER), _ONLY_ONCE
+            )
 
 
 def wait_until_idle() -> None:
@@ -142,9 +157,14 @@ def wait_until_idle() -> None:
             return
 
 
-def _peak_bytes() -> int | None:
-    if sys.platform == "win32":
-        return None
-    with suppress(OSError, IndexError), open("/proc/self/status") as status:  # getrusage counts the parent's peak too
-        return int(status.read().split("VmHWM:")[1].split()[0]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+if sys.platform == "win32":
+
+    def _peak_bytes() -> int:
+        return int(psutil.Process().memory_info().peak_wset)
+
+else:
+
+    def _peak_bytes() -> int:
+        with suppress(OSError, IndexError), open("/proc/self/status") as status:  # getrusage counts the parent's too
+            return int(status.read().split("VmHWM:")[1].split()[0]) * 1024
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -1,0 +1,22 @@
+"""The table of trials says what it ranks by."""
+
+import pytest
+
+from autoep.facts.chain import Step
+from autoep.facts.trials import Trial
+from autoep.frozen import FrozenDict
+from autoep.report.layout import plain_text
+from autoep.report.trials import trial_lines
+
+
+@pytest.mark.parametrize(
+    ("cost", "heading", "figure"),
+    [(52e6, "by peak memory", "52 MB"), (0.002, "by time a call, since memory was not read", "2 ms")],
+)
+def test_under_the_memory_goal_the_heading_has_the_unit_of_the_bars(cost, heading, figure):
+    chain = (Step("cpu", "CPUExecutionProvider", FrozenDict()),)
+    unmeasured = Trial(**dict.fromkeys(Trial._fields))
+    won = unmeasured._replace(label="CPU", providers=chain, verdict="won", detail="", cost=cost)
+    title, bar, *_ = plain_text(trial_lines([won], "memory")).splitlines()
+    assert title == f"Trials, {heading}"
+    assert f"{figure}  won" in bar
