@@ -1,5 +1,6 @@
 """Wording shared by messages and reports."""
 
+import sys
 from collections.abc import Iterable
 
 from autoep._support.forking import no_fork
@@ -12,6 +13,16 @@ def printable(text: object) -> str:
     """Spell out control characters, so that text from a file cannot drive a terminal."""
     plain = str(text)
     return plain if plain.isprintable() else "".join(char if char.isprintable() else repr(char)[1:-1] for char in plain)
+
+
+def stdout_encoding() -> str:
+    """What `print` encodes to. A service has no stdout, and a `StringIO` takes any text."""
+    return getattr(sys.stdout, "encoding", None) or "utf-8"
+
+
+def encodable(text: str, encoding: str) -> str:
+    """The text with an escape for each character that the encoding lacks."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def quoted(value: object) -> str:

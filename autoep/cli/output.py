@@ -2,13 +2,13 @@
 
 import json
 import os
-import sys
 from collections.abc import Iterable
 from typing import Any
 
 import click
 
-from autoep.report.layout import Line, Style
+from autoep._support.text import stdout_encoding
+from autoep.report.layout import Line, Style, in_encoding
 
 _STYLES: dict[Style, dict[str, Any]] = {
     "plain": {"reset": False},
@@ -18,21 +18,11 @@ _STYLES: dict[Style, dict[str, Any]] = {
     "warning": {"fg": "yellow"},
     "literal": {"reset": False},
 }
-_STAND_INS = {"→": "->", "·": "|", "█": "#"}  # for a terminal that lacks these
 
 
 def show(lines: Iterable[Line]) -> None:
-    encoding = (
-        getattr(sys.stdout, "encoding", None) or "ascii"
-    )  # a pipe on Windows is not UTF-8, and a service has none
-    lacking = str.maketrans({sign: plain for sign, plain in _STAND_INS.items() if not sign.encode(encoding, "ignore")})
-
-    def styled(style: Style, text: str) -> str:
-        # An escape still means the same character in a string that is pasted into Python.
-        text = text if style == "literal" else text.translate(lacking)
-        return click.style(text.encode(encoding, "backslashreplace").decode(encoding), **_STYLES[style])
-
-    text = "\n".join("".join(styled(style, part) for style, part in line) for line in lines)
+    fitted = in_encoding(lines, stdout_encoding())
+    text = "\n".join("".join(click.style(part, **_STYLES[style]) for style, part in line) for line in fitted)
     click.echo(text, color=False if os.environ.get("NO_COLOR") else None)
 
 

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 from autoep import report
 from autoep._support.forking import no_fork
+from autoep._support.text import encodable, stdout_encoding
 from autoep.errors import UsageError
 from autoep.facts.chain import Step
 from autoep.frozen import FrozenDict
@@ -60,8 +61,9 @@ class Plan(list[Entry]):
         return (state_of(self) if self else self._state).chosen.settings_for_ort.to_ort(base)
 
     def explain(self, *, verbose: bool = False) -> str:
-        """The verdict and its reasons, as plain text. `verbose` adds every rule and score."""
-        return report.plain_text(report.explanation(report_of(self), verbose=verbose))
+        """The verdict and its reasons, as plain text that stdout can take. `verbose` adds every rule and score."""
+        lines = report.explanation(report_of(self), verbose=verbose)
+        return report.plain_text(report.in_encoding(lines, stdout_encoding()))
 
     def to_dict(self) -> dict[str, Any]:
         """The whole plan as JSON data."""
@@ -77,6 +79,9 @@ class Plan(list[Entry]):
             from autoep.plan.stored import read_plan
 
         return cls()._holding(read_plan(data))
+
+    def __repr__(self) -> str:
+        return encodable(super().__repr__(), stdout_encoding())  # an option may hold the path of a cache
 
     def __reduce__(self) -> tuple[Any, ...]:
         return (Plan.from_dict, (self.to_dict(),)) if self._state and self else (Plan, (list(self),))

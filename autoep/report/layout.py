@@ -4,9 +4,10 @@ import textwrap
 from collections.abc import Iterable
 from typing import Literal
 
-from autoep._support.text import printable
+from autoep._support.text import encodable, printable
 
 WIDTH = 100
+_STAND_INS = {"→": "->", "·": "|", "█": "#"}  # for an encoding that lacks these
 
 Style = Literal["plain", "strong", "verdict", "faint", "warning", "literal"]  # a literal is to be copied as it is
 Line = list[tuple[Style, str]]
@@ -18,6 +19,16 @@ def line(*parts: tuple[Style, str]) -> Line:
 
 def plain_text(lines: Iterable[Line]) -> str:
     return "\n".join("".join(text for _, text in parts) for parts in lines)
+
+
+def in_encoding(lines: Iterable[Line], encoding: str) -> list[Line]:
+    """The lines with only such characters as the encoding has. A pipe on Windows is not UTF-8."""
+    lacking = str.maketrans({sign: plain for sign, plain in _STAND_INS.items() if encodable(sign, encoding) != sign})
+    # A literal gets only escapes, which still mean the same characters in a string that is pasted into Python.
+    return [
+        [(style, encodable(text if style == "literal" else text.translate(lacking), encoding)) for style, text in parts]
+        for parts in lines
+    ]
 
 
 def row(label: str, text: str, aside: str = "", *, column: int, style: Style = "strong") -> list[Line]:
