@@ -3,6 +3,7 @@
 import os
 import stat
 import sys
+import time
 import tomllib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,7 @@ from autoep._support.text import printable
 from autoep.errors import InputError, MissingFileError
 
 MAX_TEXT_BYTES = 4_000_000
+_REPLACE_PAUSES_S = (0.01, 0.02, 0.05, 0.1, 0.3, 0.5)
 
 StrPath = str | os.PathLike[str]
 T = TypeVar("T")
@@ -113,12 +115,23 @@ def write_whole(path: StrPath, data: bytes) -> None:
     draft = target.with_name(f".autoep-draft-{os.urandom(8).hex()}")
     try:
         draft.write_bytes(data)
-        with suppress(FileNotFoundError, PermissionError):  # only root may give a file away
-            status = target.stat()
-            draft.chmod(stat.S_IMODE(status.st_mode))
-            if sys.platform != "win32":
+        if sys.platform != "win32":  # there the one mode is read-only, and such a draft could not be removed
+            with suppress(FileNotFoundError, PermissionError):  # only root may give a file away
+                status = target.stat()
+                draft.chmod(stat.S_IMODE(status.st_mode))
                 os.chown(draft, status.st_uid, status.st_gid)
-        os.replace(draft, target)
+        _replace(draft, target)
     finally:
         with suppress(OSError):
             draft.unlink()
+
+
+def _replace(draft: Path, target: Path) -> None:
+    """Windows replaces no file that is open, so another reader or a virus scanner is given a second to finish."""
+    if sys.platform == "win32":
+        for pause in _REPLACE_PAUSES_S:
+            with suppress(PermissionError):
+                os.replace(draft, target)
+                return
+            time.sleep(pause)
+    os.replace(draft, target)

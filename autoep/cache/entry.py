@@ -133,10 +133,23 @@ class CacheEntry:
                 with suppress(OSError):
                     (self.path / name).chmod(status.st_mode & ~0o222)
 
+    def is_held_open(self) -> bool:
+        """Whether some program has one of the files open, so that Windows would refuse to remove it."""
+        if sys.platform == "win32":
+            for name in files_in(self.path):
+                try:
+                    os.rename(self.path / name, self.path / name)  # which takes the same right, and changes nothing
+                except PermissionError:
+                    return True
+        return False
+
     def wipe(self) -> None:
         """Empty the entry. Files are unlinked and never cut, since other processes may have them mapped."""
         # The marker and the seal go last, so that a kill midway leaves the entry damaged and not half empty.
-        for child in sorted(self.path.iterdir(), key=lambda child: child.name in (_MARKER, _SEAL)):
+        # The largest file goes first, so that where Windows keeps mapped weights, the rest stays with them.
+        for child in sorted(
+            self.path.iterdir(), key=lambda child: (child.name in (_MARKER, _SEAL), -child.lstat().st_size)
+        ):
             if child.is_dir() and not child.is_symlink():
                 shutil.rmtree(child)
             else:
@@ -174,4 +187,6 @@ class CacheEntry:
 
 def _largest_file() -> int | None:
     """The size that this process's files are cut at."""
-    return None if sys.platform == "win32" else resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    if sys.platform != "win32":
+        return resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    return None

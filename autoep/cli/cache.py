@@ -37,7 +37,7 @@ def cache(action: str, cache_dir: str | None, as_json: bool) -> None:
         listed = [_verdict_data(stored) for found in verdicts.values() for stored in found]
         show_json(unstructure({"format": 1, "folder": folder, "entries": kept, "removed": removed, "verdicts": listed}))
     elif action == "clear":
-        busy = f"; {len(kept)} that another process is building were left" if kept else ""
+        busy = f"; left {len(kept)} in use" if kept else ""
         show([line(("plain", f"Removed {_total(removed)} from {root}{busy}."))])
     else:
         lines = [line(("strong", str(root)), ("plain", f"  {_total(kept)}"))]
