@@ -12,6 +12,7 @@ from autoep.cache import digests
 from autoep.choosing import finding
 from autoep.host.lookup import find_host
 from tests.support.graphs import LFS_POINTER, cnn, dense, encoder
+from tests.support.marks import needs_links
 
 
 @pytest.fixture
@@ -86,6 +87,7 @@ def test_only_the_chosen_file_is_hashed_and_the_cache_counts_in_the_ranking(save
     assert plan.to_dict() == autoep.select(path, **arguments).to_dict()
 
 
+@needs_links
 def test_the_hugging_face_cache_with_files_that_are_not_models(save, tmp_path):
     folder = tmp_path / "snapshots" / "abc" / "onnx"
     folder.mkdir(parents=True)

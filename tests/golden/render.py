@@ -51,7 +51,8 @@ def plan_lines(model, cache, **arguments):
     except autoep.AutoEPError as error:
         return [f"Error: {error}"]
     data = {key: value for key, value in plan.to_dict().items() if key not in NOT_FOR_EACH_PLAN}
-    entry = re.compile(re.escape(json.dumps(cache)[1:-1]) + r"[\\/]+([a-z-]+)-[0-9a-f]{20}")
+    folder = re.escape(cache).replace(r"\\", r"\\+")  # a backslash is doubled in the line to paste
+    entry = re.compile(folder + r"[\\/]+([a-z-]+)-[0-9a-f]{20}")
     return [entry.sub(rf"{CACHE}/\1-KEY", line) for line in (*plan.explain().split("\n"), *json_lines(data))]
 
 

@@ -14,8 +14,10 @@ from autoep.graph.reading.limits import MAX_LINKS, MAX_NESTING, MAX_NODES, MAX_T
 from autoep.graph.reading.wire import encoded_varint, tag
 from tests.support import odd_files
 from tests.support.graphs import cnn, parse
+from tests.support.marks import needs_links
 
 CASES = odd_files.small_cases()
+LINKED = ("link", "folder/secret")
 
 
 def field(number, content):
@@ -71,6 +73,7 @@ def test_a_model_cut_at_any_byte_is_called_cut_off():
     assert [length for length in range(1, len(whole)) if "cut off" not in error_of(whole[:length])] == []
 
 
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs a pipe with a name in a folder")
 def test_a_pipe_is_refused_without_blocking(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     assert "not a regular file" in error_of(tmp_path / "pipe")
@@ -100,12 +103,16 @@ def test_short_external_data_is_a_warning(save):
     assert "cut off at 10 of 262,144" in autoep.inspect(save(odd_files.external(("w.bin", 0)))).warnings[0]
 
 
-@pytest.mark.parametrize("location", ["../secret", "..\\secret", "{secret}", "link", "folder/secret", "C:/secret"])
+@pytest.mark.parametrize(
+    "location",
+    ["../secret", "..\\secret", "{secret}", "C:/secret", *(pytest.param(name, marks=needs_links) for name in LINKED)],
+)
 def test_no_file_outside_the_models_folder_is_read_even_to_key_a_cache(save, tmp_path, location):
     secret = save(bytes(300_000), "secret")
     path = save(odd_files.external((location.format(secret=secret), 0)), "inner/model.onnx")
-    (path.parent / "link").symlink_to(secret)
-    (path.parent / "folder").symlink_to(tmp_path)
+    if location in LINKED:
+        (path.parent / "link").symlink_to(secret)
+        (path.parent / "folder").symlink_to(tmp_path)
     plan = autoep.select(path, host="linux-tensorrt", cache_dir=tmp_path / "cache")
     assert "leads out" in plan.to_dict()["model"]["warnings"][0]
     assert list((tmp_path / "cache").iterdir()) == []

@@ -2,6 +2,7 @@
 
 import ast
 import dataclasses
+import os
 import pickle
 
 import numpy as np
@@ -92,7 +93,8 @@ def test_a_bad_saved_plan_is_one_error(change, said):
 @pytest.mark.parametrize("host", ["linux-cpu", "linux-cuda", "linux-tensorrt", "apple-m2"])
 @pytest.mark.parametrize("shapes", [None, PINS], ids=["free", "pinned"])
 def test_the_explanation_is_verdict_first_one_screen_and_ends_with_a_line_to_paste(host, shapes, tmp_path):
-    plan = autoep.select(encoder(), host=host, shapes=shapes, cache_dir=tmp_path / 'odd "\\ 模型😀')
+    odd = "odd ' 模型😀" if os.name == "nt" else 'odd "\\ 模型😀'  # Windows allows no double quote in a name
+    plan = autoep.select(encoder(), host=host, shapes=shapes, cache_dir=tmp_path / odd)
     first, *middle, last = plan.explain().split("\n")
     assert first.startswith("Use  ")
     assert len(middle) <= 34

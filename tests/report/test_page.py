@@ -8,6 +8,7 @@ from autoep.facts.fit import Placed
 from autoep.report import strip
 from tests.support.commands import run
 from tests.support.graphs import cnn, cut_by
+from tests.support.marks import HAS_LINKS
 
 MARKUP = '<script src="x">&'
 
@@ -74,9 +75,10 @@ def test_a_user_named_like_a_word_of_the_page_changes_none_of_its_words(save, pa
 
 def test_only_a_page_is_overwritten(save, page, tmp_path):
     model, weights = save(cnn(width=8)), save(b"\0\1", "weights.bin")
-    (tmp_path / "link.html").symlink_to(model)
+    link = tmp_path / "link.html"
+    (link.symlink_to if HAS_LINKS else link.hardlink_to)(model)
     before = model.read_bytes()
-    for target in (model, weights, tmp_path / "link.html", tmp_path / "absent" / "page.html", tmp_path):
+    for target in (model, weights, link, tmp_path / "absent" / "page.html", tmp_path):
         result = run("explain", model, "--host", "linux-cpu", "--html", target)
         assert result.exit_code == 1
         assert result.stdout == ""

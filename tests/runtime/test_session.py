@@ -13,7 +13,7 @@ from autoep import ModelHints, Plan, session_api
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.versions import is_older
 from autoep.host.lookup import find_host
-from tests.support.commands import run_autoep
+from tests.support.commands import ABORTED, run_autoep
 from tests.support.graphs import cnn, encoder, fp16_norms, parse, weight
 from tests.support.hosts import on_this_runtime
 
@@ -175,7 +175,7 @@ def test_doctor_runs_the_cpu_and_require_sets_the_status():
     ("broken", "said"),
     [
         ("raise ImportError('DLL load failed')", "DLL load failed"),
-        ("import os; os.abort()", "crashed with SIGABRT"),
+        ("import os; os.abort()", f"crashed with {ABORTED}"),
         ("import time; time.sleep(60)", "within 3 s"),
     ],
 )

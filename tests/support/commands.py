@@ -8,6 +8,8 @@ from click.testing import CliRunner
 
 from autoep.cli import main
 
+ABORTED = "an abort" if os.name == "nt" else "SIGABRT"  # how a child's `os.abort()` is told
+
 
 def run(*arguments, **options):
     return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False, **options)

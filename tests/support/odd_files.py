@@ -2,11 +2,12 @@
 
 A case expects either {"error": True, "mentions": [words]}, where a helpful message holds one of the words outside
 the path that it quotes, or {"hints": {...}}, with only what is certain by construction. Broken files are numbered,
-so that no name gives the cause away. Needs a file system with symbolic links and sparse files.
+so that no name gives the cause away. Needs a file system with sparse files.
 """
 
 import gzip
 import io
+import shutil
 import struct
 import tempfile
 import zipfile
@@ -19,6 +20,7 @@ from onnx import helper, numpy_helper
 
 import autoep
 from tests.support.graphs import parse
+from tests.support.marks import HAS_LINKS
 
 WEIGHT = np.linspace(-1, 1, 256 * 256, dtype=np.float32).reshape(256, 256)
 WEIGHT_MB = WEIGHT.nbytes / 1e6
@@ -48,8 +50,12 @@ class Folder:
         self.expected[name] = {"error": True, "mentions": mentions}
 
     def link(self, name, target):
+        """A link, or a copy where there are none, as in the Hugging Face cache."""
         self.path(name).unlink(missing_ok=True)
-        self.path(name).symlink_to(target)
+        if HAS_LINKS:
+            self.path(name).symlink_to(target)
+        else:
+            shutil.copyfile(self.path(name).parent / target, self.path(name))
 
     def sparse(self, name, size):
         with self.path(name).open("wb") as file:

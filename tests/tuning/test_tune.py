@@ -21,6 +21,7 @@ from autoep.runtime import child
 from autoep.selection.settling import fair_share
 from autoep.tuning.contenders import Lineup
 from autoep.tuning.saving import save_rules
+from tests.support.commands import ABORTED
 from tests.support.graphs import cnn, encoder, parse, weight
 
 ENDLESS = parse(
@@ -93,7 +94,7 @@ def test_a_difference_within_the_noise_keeps_the_rules_choice(tuned):
 @pytest.mark.parametrize(
     ("fault", "verdict", "said"),
     [
-        ("os.abort()", "crashed", "SIGABRT"),
+        ("os.abort()", "crashed", ABORTED),
         ("time.sleep(60)", "timed out", "did not finish"),
         ("raise RuntimeError('no kernel image')", "failed", "no kernel image"),
         ("started.outputs[0][0][:] = 0", "wrong", "'y'"),
