@@ -97,7 +97,7 @@ def test_the_child_gives_way_and_goes_with_its_session(monkeypatch):
 @pytest.mark.parametrize("ending", ["pass", "os._exit(0)", "os.kill(os.getpid(), signal.SIGTERM)"])
 def test_no_child_outlives_its_parent(ending):
     done = subprocess.run([sys.executable, "-c", APPLICATION + HANGING + ending], capture_output=True, timeout=50)
-    assert done.stderr == b""
+    assert done.stderr.replace(b"Failed to create DXGI factory.", b"").strip() == b""  # ORT says that under Wine
     assert soon(lambda: has_ended(int(done.stdout)))
 
 

@@ -1,5 +1,6 @@
 """The law of caches: with a cache or without one, a session gives the same answers. On real ONNX Runtime."""
 
+import gc
 import os
 import shutil
 import tempfile
@@ -63,6 +64,9 @@ class Deployment(RuleBasedStateMachine):
         self.plans, self.sessions = [], []
 
     def teardown(self):
+        self.sessions.clear()
+        if os.name == "nt":  # which removes no file that a session has open
+            gc.collect()
         shutil.rmtree(self.folder)
 
     @initialize(factor=FACTORS, external=st.booleans())

@@ -1,5 +1,7 @@
 """Sessions with routes on a machine that has only a CPU. Naming it gives it a route wherever it is right."""
 
+from contextlib import suppress
+
 import numpy as np
 import onnxruntime
 import psutil
@@ -107,4 +109,9 @@ def wait_for_the_learner(session):
 
 
 def workers():
-    return [process for process in psutil.Process().children() if "worker" in " ".join(process.cmdline())]
+    found = []
+    for process in psutil.Process().children():
+        with suppress(psutil.Error, OSError):  # one that is just starting or ending has no command line
+            if "worker" in " ".join(process.cmdline()):
+                found.append(process)
+    return found
