@@ -27,3 +27,7 @@ class SessionError(AutoEPError, RuntimeError):
 
 class ModelChangedError(InputError):
     """A model's file was replaced or written to while autoep was using it."""
+
+
+class NotStartedError(SessionError):
+    """A provider could not be started in this process, which says nothing of how it would do on the model."""

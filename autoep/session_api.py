@@ -38,7 +38,7 @@ def session(
     """Open the model on the best candidate that works. The session's `.plan` is that candidate.
 
     A candidate that fails to open, or whose head takes no node, is logged to the `autoep` logger, and the next is
-    tried, the CPU last.
+    tried: the CPU, and then whatever ranks below it.
 
     Args:
         model: A path (`.onnx` or `.ort`), bytes or an `onnx.ModelProto`.

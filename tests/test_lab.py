@@ -294,3 +294,37 @@ def test_qnns_real_crash_is_a_verdict_of_tune(save):
     data = json.loads(subprocess.check_output(command))
     assert data["trials"][0]["verdict"] == "crashed"
     assert data["targets"] == ["cpu"]
+
+
+INT32_PRODUCT = parse("(int32[4,4] x) => (int32[4,4] y) { y = Gemm(x, x) }")
+
+
+@openvino
+def test_a_model_that_the_cpu_cannot_open_goes_to_a_provider_that_can():
+    session = autoep.session(INT32_PRODUCT, cache_dir=False)
+    assert (session.run(None, {"x": np.ones((4, 4), np.int32)})[0] == 4).all()
+    with pytest.raises(autoep.AutoEPError, match="CPU failed"):
+        autoep.session(INT32_PRODUCT, provider="cpu")
+
+
+@openvino
+def test_session_goes_on_after_the_cpu_fails():
+    """The entry makes the CPU fail in a way that no plan foresees."""
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+    assert autoep.select(cnn()).names == [CPU]
+    assert autoep.session(cnn(), sess_options=options, cache_dir=False).get_providers()[0] != CPU
+
+
+@openvino
+def test_openvino_does_cut_int64_as_the_plan_says():
+    model = parse("(int64[1] x) => (int64[1] y) { y = Mul(x, k) }", k=np.array([3]))
+    session = autoep.session(model, provider="openvino-cpu", cache_dir=False)
+    assert session.run(None, {"x": np.array([1_700_000_000_000])})[0] != 5_100_000_000_000
+    assert "cuts int64 to 32 bits" in session.plan.explain()
+
+
+@openvino
+def test_openvino_takes_auto_with_one_device():
+    config = providers.OpenVino(device_type="AUTO:CPU")
+    assert runs_like_the_cpu(autoep.session(cnn(), provider=config, strict=True, cache_dir=False), cnn())

@@ -243,6 +243,10 @@ class ModelAnalysis:
         return hazards.highest_product_rank(self._flow.nodes, self._trace(self.call_shapes))
 
     @property
+    def inner_reductions(self) -> frozenset[str]:
+        return hazards.find_inner_reductions(self._flow.nodes, self._trace(self.call_shapes))
+
+    @property
     def looped_nodes(self) -> int:
         return hazards.count_looped_nodes(self.model.graph, self._trace(self.call_shapes)) if self.control_flow else 0
 

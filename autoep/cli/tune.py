@@ -24,9 +24,20 @@ _TICK = 0.25
 @click.option("--inputs", type=click.Path(), metavar="FILE.npz", help="Real inputs, by name. Those left out are made.")
 @click.option("--budget", type=float, default=60, metavar="SECONDS", help="How long it may take in all (60).")
 @click.option("--save", type=click.Path(), metavar="FILE.toml", help="Add the winner to this rule file, for --rules.")
+@click.option(
+    "--custom-ops", multiple=True, type=click.Path(), metavar="LIBRARY", help="A library of custom operators."
+)
 @flags.selection
 @flags.as_json
-def tune(model: str, inputs: str | None, budget: float, save: str | None, as_json: bool, **selection: Any) -> None:
+def tune(
+    model: str,
+    inputs: str | None,
+    budget: float,
+    save: str | None,
+    custom_ops: flags.Flags,
+    as_json: bool,
+    **selection: Any,
+) -> None:
     """Measure the candidates for MODEL on this machine, and say which is best.
 
     Each runs in a process of its own, and must give the CPU's results. A tie keeps the rules' choice.
@@ -35,7 +46,7 @@ def tune(model: str, inputs: str | None, budget: float, save: str | None, as_jso
         from autoep.tuning.tune import measure
 
     with _progress_bar(budget) as progress:
-        plan = measure(model, inputs, budget, save, flags.select_arguments(**selection), progress)
+        plan = measure(model, inputs, budget, save, flags.select_arguments(**selection), progress, custom_ops)
     if as_json:
         show_json(plan.to_dict())
     else:

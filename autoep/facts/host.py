@@ -5,6 +5,7 @@ from typing import Any, Literal, Self
 
 import attrs
 
+from autoep._support.pickling import WithDefaultsInPickles
 from autoep._support.structuring import check_format, structure, table, unstructure
 from autoep.errors import InputError
 from autoep.facts.versions import version_key
@@ -36,8 +37,8 @@ def _is_positive(_: object, __: object, value: Any) -> None:
         raise InputError(f"expected more than 0, got {value}.")
 
 
-@attrs.frozen
-class Device:
+@attrs.frozen(getstate_setstate=False)
+class Device(WithDefaultsInPickles):
     kind: DeviceKind
     vendor: str  # in lower case: nvidia, amd, intel, apple, qualcomm
     name: str
@@ -45,10 +46,11 @@ class Device:
     compute_capability: str | None = attrs.field(default=None, validator=_is_version)
     integrated: bool | None = None  # for a GPU: it shares the CPU's package and memory
     family: str | None = None  # where it decides the options: phoenix or strix, for AMD's NPUs
+    cuda_version: str | None = attrs.field(default=None, validator=_is_version)  # the newest that its driver supports
 
 
-@attrs.frozen
-class ProviderStatus:
+@attrs.frozen(getstate_setstate=False)
+class ProviderStatus(WithDefaultsInPickles):
     """A provider in the installed ONNX Runtime, or a plugin beside it. It is usable unless it has a `problem`."""
 
     name: str
@@ -59,10 +61,13 @@ class ProviderStatus:
     plugin_version: str | None = None
     listed_as: str | None = None  # the name by which a provider list reaches it, if not `name`
     session_only: bool = False  # no provider list reaches it
+    built_for: str | None = attrs.field(default=None, validator=_is_version)  # the major version of CUDA
+    lacks: tuple[str, ...] = ()  # what is not installed, and only some of its kernels need
+    caution: str | None = None  # what to do before a provider list can reach it; `session` does that itself
 
 
-@attrs.frozen(kw_only=True)
-class Host:
+@attrs.frozen(kw_only=True, getstate_setstate=False)
+class Host(WithDefaultsInPickles):
     """A machine and its ONNX Runtime. `None` means unknown; for `ort_package`, that none is installed."""
 
     __module__ = "autoep"  # pickles name the public place
@@ -83,6 +88,7 @@ class Host:
     memory_gb: float | None = attrs.field(default=None, validator=_is_positive)
     ort_package: str | None = None
     ort_version: str | None = attrs.field(default=None, validator=_is_version)
+    ort_own_build: bool = False  # it is no wheel from a package index
     ort_threads: int | None = attrs.field(default=None, validator=_is_positive)  # ORT_INTRA_OP_NUM_THREADS
     ort_problem: str | None = None  # a fault of the installation as a whole
     ort_fix: str | None = None

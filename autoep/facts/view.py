@@ -96,6 +96,10 @@ class ModelView(Protocol):
         """The highest rank that a matrix product reads."""
 
     @property
+    def inner_reductions(self) -> frozenset[str] | None:
+        """The operators that reduce some axis but the last ones."""
+
+    @property
     def looped_nodes(self) -> int | None:
         """How many times one call runs a node in a Loop or Scan whose number of trips is known."""
 
@@ -128,7 +132,7 @@ class DescribedModel:
 
     # Only a graph can tell.
     has_attention = sized_by_data = stale_shapes = None
-    has_external_data = wide_integers = product_rank = looped_nodes = None
+    has_external_data = wide_integers = product_rank = inner_reductions = looped_nodes = None
 
     def __getattr__(self, hint: str) -> Any:
         return getattr(self.hints, hint)

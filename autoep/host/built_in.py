@@ -1,22 +1,23 @@
 """Whether each provider that was built into ONNX Runtime can work here. ORT lists them all regardless."""
 
-import os
+import attrs
 
-from autoep._support.libraries import loads
-from autoep.facts.host import Device, ProviderStatus
+from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.host import amd, nvidia
 from autoep.host.failures import attempt
+from autoep.host.libraries.needs import library_status
 from autoep.host.runtime import Runtime
 from autoep.providers.base import hooks_for
-from autoep.providers.spec import Libraries, Obstacle, ProviderSpec
+from autoep.providers.spec import Obstacle, ProviderSpec
+from autoep.providers.specs import SPEC_BY_ORT_NAME
 
 
 def built_in_status(spec: ProviderSpec, runtime: Runtime, devices: tuple[Device, ...] | None) -> ProviderStatus:
     """The provider's status. What cannot be found out counts in its favour, as do unknown `devices`."""
-    name = spec.ort_name
-    if obstacle := attempt(_unmet_need, spec, devices):
-        return ProviderStatus(name, obstacle.problem, obstacle.fix)
-    return attempt(hooks_for(spec.kind).built_in_status, name, runtime.build) or ProviderStatus(name)
+    if obstacle := attempt(_missing_device, spec, devices):
+        return ProviderStatus(spec.ort_name, obstacle.problem, obstacle.fix)
+    status = attempt(library_status, spec, runtime) or ProviderStatus(spec.ort_name)
+    return status if status.problem else attempt(hooks_for(spec.kind).built_in_status, status) or status
 
 
 def driver_obstacle(spec: ProviderSpec, devices: tuple[Device, ...] | None) -> Obstacle | None:
@@ -28,19 +29,23 @@ def driver_obstacle(spec: ProviderSpec, devices: tuple[Device, ...] | None) -> O
     return None
 
 
-def library_obstacle(libraries: Libraries) -> Obstacle | None:
-    for versions in libraries.files:
-        if not any(loads(file) or loads(f"{libraries.folder}/{file}") for file in versions):
-            return Obstacle(f"{versions[0]} does not load.", libraries.fix)
-    return None
+def with_unfit_devices_named(host: Host) -> Host:
+    """A build that runs on none of the devices has that for its problem, since installing libraries would not help."""
+    statuses = []
+    for status in host.providers:
+        spec = SPEC_BY_ORT_NAME.get(status.name)
+        devices = [device for device in host.devices if spec and spec.vendor == device.vendor and not status.plugin]
+        obstacles = [hooks_for(spec.kind).device_obstacle(device, host, status) for device in devices if spec]
+        if obstacles and obstacles[0] and all(obstacles):
+            status = attrs.evolve(status, problem=obstacles[0].problem, fix=obstacles[0].fix, caution=None)
+        statuses.append(status)
+    return attrs.evolve(host, providers=tuple(statuses))
 
 
-def _unmet_need(spec: ProviderSpec, devices: tuple[Device, ...] | None) -> Obstacle | None:
+def _missing_device(spec: ProviderSpec, devices: tuple[Device, ...] | None) -> Obstacle | None:
     if spec.needs_device and _lacks(devices, spec.needs_device.kind, spec.vendor):
         return spec.needs_device.if_absent
-    if obstacle := driver_obstacle(spec, devices):
-        return obstacle
-    return library_obstacle(spec.libraries) if spec.libraries and os.name != "nt" else None
+    return driver_obstacle(spec, devices)
 
 
 def _lacks(devices: tuple[Device, ...] | None, kind: str | None, vendor: str | None) -> bool:

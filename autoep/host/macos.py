@@ -45,6 +45,8 @@ def machine(processor: str, ask: Callable[[str], bytes] = sysctl) -> Machine:
     arch: Arch = "x86_64" if processor == "x86_64" else "arm64"  # an iPhone gives its model instead
     size, translated = attempt(capacity) or Capacity(), bool(number("sysctl.proc_translated"))
     version = leading_version(text("kern.osproductversion"))  # without it, sysctl gives no answers at all
+    if processor in ("x86_64", "arm64") and version and version.partition(".")[0] == "16":
+        version = "26" + version.removeprefix("16")  # there is no macOS 16, but a beta of 26 told older programs so
     apple_silicon = arch == "arm64" or translated
     chip = text("machdep.cpu.brand_string")
     # Core ML reaches whatever GPU a Mac has, and the Neural Engine only from an arm64 process.

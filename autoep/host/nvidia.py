@@ -1,6 +1,7 @@
 """NVIDIA GPUs, as the driver lists them and as CUDA numbers them."""
 
 import os
+import re
 import sys
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -9,14 +10,15 @@ from typing import Any, NamedTuple
 import attrs
 
 from autoep._support.forking import no_fork
-from autoep._support.libraries import loads
 from autoep.facts.host import Device
 from autoep.facts.versions import version_key
 from autoep.host.failures import attempt
+from autoep.host.libraries.loader import is_found
 from autoep.host.machine import gigabytes
 from autoep.providers.spec import Obstacle
 
 _WINDOWS = sys.platform == "win32"
+_MISMATCH = 18  # NVML's error after a driver was updated, and until it is loaded again
 
 
 class Gpu(NamedTuple):
@@ -32,7 +34,9 @@ def visible_gpus() -> tuple[Device, ...] | None:
 
 def obstacle(visible: tuple[Device, ...] | None) -> Obstacle | None:
     """Why no NVIDIA GPU can be used. A Jetson may have a driver without the library that lists GPUs."""
-    if visible is None and not loads("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
+    if visible is None and attempt(_ask_driver) == _MISMATCH:
+        return Obstacle("The NVIDIA driver's libraries do not match its kernel module.", "Restart the machine.")
+    if visible is None and not is_found("nvcuda.dll" if _WINDOWS else "libcuda.so.1"):
         return Obstacle("No NVIDIA driver was found.", "Install it; in Docker, pass --gpus all.")
     if visible == ():
         return Obstacle("No NVIDIA GPU is visible.", "Check nvidia-smi and CUDA_VISIBLE_DEVICES.")
@@ -45,16 +49,26 @@ def in_cuda_order(installed: Sequence[Gpu], environment: Mapping[str, str]) -> t
     mask = environment.get("CUDA_VISIBLE_DEVICES")
     if mask is None:
         return tuple(gpu.device for gpu in installed)
-    visible = []
+    visible, seen = [], list[Gpu]()
     for entry in map(str.strip, mask.split(",")):  # CUDA stops at the first entry that it cannot use
         named = [gpu for index, gpu in enumerate(installed) if _names(entry, index, gpu)]
+        if len(named) == 1 and any(named[0] is gpu for gpu in seen):
+            return ()
         if len(named) == 1:
             visible.append(named[0].device)
+            seen.append(named[0])
         elif entry.startswith("MIG-") and installed:
-            visible.append(Device("gpu", "nvidia", "NVIDIA MIG instance", integrated=False))
+            visible.append(_mig_instance(installed))
         else:
             break
     return tuple(visible)
+
+
+def _mig_instance(installed: Sequence[Gpu]) -> Device:
+    """A part of one of the GPUs. Where they are alike, it has their compute capability."""
+    first, alike = installed[0].device, len({gpu.device.compute_capability for gpu in installed}) == 1
+    capability = first.compute_capability if alike else None
+    return attrs.evolve(first, name="NVIDIA MIG instance", memory_gb=None, compute_capability=capability)
 
 
 def with_driver_facts(
@@ -72,7 +86,9 @@ def with_driver_facts(
 
 
 def _names(entry: str, index: int, gpu: Gpu) -> bool:
-    return entry == str(index) or (entry.startswith("GPU-") and gpu.uuid.startswith(entry))
+    """CUDA reads a number as strtoul does, so "01", "+1" and "1 0" are all 1."""
+    number = re.match(r"[+-]?[0-9]{1,20}", entry)
+    return int(number[0]) == index if number else entry.startswith("GPU-") and gpu.uuid.startswith(entry)
 
 
 def _speed(gpu: Gpu) -> tuple[tuple[int, ...], int]:
@@ -83,22 +99,28 @@ def _speed(gpu: Gpu) -> tuple[tuple[int, ...], int]:
     return version_key(gpu.device.compute_capability or "0")[:1], round(gpu.device.memory_gb or 0)
 
 
-@cache
 def installed_gpus() -> tuple[Gpu, ...] | None:
-    """Ask the management library, since starting CUDA itself would break a later fork. None without a driver."""
+    """None without a driver that works."""
+    answer = _ask_driver()
+    return answer if isinstance(answer, tuple) else None
+
+
+@cache
+def _ask_driver() -> tuple[Gpu, ...] | int:
+    """The GPUs, or NVML's error. It asks the management library, since starting CUDA would break a later fork."""
     with no_fork:  # the library has a lock of its own too
         import pynvml
 
         try:
             _start(pynvml)
-        except pynvml.NVMLError:
-            return None
+        except pynvml.NVMLError as error:
+            return int(error.value)
         try:
             count = pynvml.nvmlDeviceGetCount()
             handles = [attempt(pynvml.nvmlDeviceGetHandleByIndex, index) for index in range(count)]
             return tuple(_describe(pynvml, handle) for handle in handles if handle is not None)
-        except pynvml.NVMLError:
-            return None
+        except pynvml.NVMLError as error:
+            return int(error.value)
         finally:
             pynvml.nvmlShutdown()
 
@@ -132,6 +154,8 @@ def _describe(nvml: Any, handle: object) -> Gpu:
     major, minor = attempt(nvml.nvmlDeviceGetCudaComputeCapability, handle) or (0, 0)
     name = attempt(nvml.nvmlDeviceGetName, handle) or "NVIDIA GPU"
     device = Device("gpu", "nvidia", name, gigabytes(memory), f"{major}.{minor}" if major else None, shares_memory)
+    if cuda := attempt(nvml.nvmlSystemGetCudaDriverVersion_v2):
+        device = attrs.evolve(device, cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}")
     return Gpu(device, attempt(nvml.nvmlDeviceGetUUID, handle) or "")
 
 

@@ -19,7 +19,7 @@ from autoep.host.packages import distributions, installed_plugins
 from autoep.host.runtime import Runtime, installed_runtime
 from autoep.providers.base import hooks_for
 from autoep.providers.spec import Obstacle, Plugin
-from autoep.providers.specs import SPEC_BY_ORT_NAME
+from autoep.providers.specs import SPEC_BY_ORT_NAME, how_to_install
 
 if TYPE_CHECKING:
     from autoep._support.ort import OrtEpDevice
@@ -83,7 +83,7 @@ def _register(installed: _Installed, runtime: Runtime) -> ProviderStatus:
     if is_older(runtime.version or "0", plugin.oldest_ort):
         return unusable(
             f"{package} needs ONNX Runtime {plugin.oldest_ort} or later, and this is {runtime.version}.",
-            f"Run `pip install --upgrade {runtime.package}`.",
+            f"Run {how_to_install(runtime.package or 'onnxruntime', upgrade=True)}.",
         )
     if obstacle := _obstacle_to_import(installed.name):
         return unusable(obstacle.problem, obstacle.fix)

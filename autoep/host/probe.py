@@ -26,7 +26,7 @@ def this_host() -> Host:
     plugins = host.plugin_statuses() if installed_plugins() else ()
     emulators = host.emulators(plugins) if plugins else ()
     cores, core_limit = usable_cores(machine, attempt(system.allowed_cores))
-    return Host(
+    found = Host(
         origin="probed",
         os=this_system(),
         os_version=machine.os_version,
@@ -42,12 +42,15 @@ def this_host() -> Host:
         memory_gb=machine.memory_gb,
         ort_package=runtime.package,
         ort_version=runtime.version,
+        ort_own_build=runtime.is_own_build,
         ort_threads=number(os.environ.get("ORT_INTRA_OP_NUM_THREADS", "").strip()),
         ort_problem=runtime.problem,
         ort_fix=runtime.fix,
         devices=(*_devices(machine.devices or (), runtime), *emulators),
         providers=(*(_status(name, runtime, machine) for name in runtime.providers), *plugins),
     )
+    has_vendors_libraries = any(status.built_for for status in found.providers)
+    return host.with_unfit_devices_named(found) if has_vendors_libraries else found
 
 
 def usable_cores(machine: Machine, allowed: int | None) -> tuple[int | None, Literal["quota", "affinity"] | None]:

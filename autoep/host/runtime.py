@@ -13,7 +13,7 @@ from autoep.frozen import FrozenDict
 from autoep.host.failures import attempt, shareable
 from autoep.host.machine import this_system
 from autoep.host.packages import Distribution, distributions, package_folder
-from autoep.providers.specs import CPU_NAME, plain_wheel_providers
+from autoep.providers.specs import CPU_NAME, how_to_install, plain_wheel_providers
 
 _PLAIN_WHEEL = "onnxruntime"
 _WHEEL_NAMES = ("onnxruntime", "ort_nightly")
@@ -26,6 +26,15 @@ class Runtime(NamedTuple):
     build: Mapping[str, str] = FrozenDict()  # what the wheel says of itself
     problem: str | None = None
     fix: str | None = None
+    folder: str | None = None
+    wheel: Distribution | None = None
+
+    @property
+    def is_own_build(self) -> bool:
+        return self.wheel is not None and not _is_from_an_index(self.wheel)
+
+    def description(self) -> str:
+        return _text(self.wheel.record / "METADATA") if self.wheel else ""
 
 
 def installed_runtime() -> Runtime:
@@ -44,7 +53,8 @@ def _runtime_in(location: str) -> Runtime:
     folder = Path(location)
     build, wheels = _build_info(folder), _wheels(folder.parent)
     package, version = build.get("package_name", _PLAIN_WHEEL), build.get("__version__", "")
-    if package == _PLAIN_WHEEL and len(wheels) == 1 and wheels[0].version == version and _is_published(wheels[0]):
+    wheel = wheels[0] if len(wheels) == 1 else None
+    if wheel and package == wheel.name == _PLAIN_WHEEL and wheel.version == version and _is_from_an_index(wheel):
         # Its providers are known, and importing it to ask costs more than all of `select`.
         return Runtime(package, version, plain_wheel_providers(this_system()))
     problems, providers = [], []
@@ -65,6 +75,8 @@ def _runtime_in(location: str) -> Runtime:
         FrozenDict(build | {"__version__": leading_version(version) or "0"}),
         " ".join(problems) or None,
         _repair([wheel.name for wheel in wheels] or [package]) if problems else None,
+        location,
+        wheel,
     )
 
 
@@ -93,17 +105,17 @@ def _is_full_wheel(distribution: Distribution) -> bool:
     return "\nonnxruntime/__init__.py," in "\n" + _text(distribution.record / "RECORD")
 
 
-def _is_published(wheel: Distribution) -> bool:
-    """Whether it is PyPI's plain wheel. A source build has that name too, but comes from a file or from conda."""
+@cache
+def _is_from_an_index(wheel: Distribution) -> bool:
+    """A source build has the name of a published wheel too, but comes from a file or from conda."""
     installer = _text(wheel.record / "INSTALLER")
-    from_index = bool(installer) and "conda" not in installer and not (wheel.record / "direct_url.json").exists()
-    return wheel.name == _PLAIN_WHEEL and from_index
+    return bool(installer) and "conda" not in installer and not (wheel.record / "direct_url.json").exists()
 
 
 def _repair(names: list[str]) -> str:
     """The commands that leave one wheel. It is the accelerated one, since the plain one is mostly a dependency."""
     wanted = next((name for name in names if name != _PLAIN_WHEEL), _PLAIN_WHEEL)
-    return f"Run `pip uninstall -y {' '.join(dict.fromkeys(names))}`, then `pip install {wanted}`."
+    return f"Run `pip uninstall -y {' '.join(dict.fromkeys(names))}`, then {how_to_install(wanted)}."
 
 
 def _text(path: Path) -> str:

@@ -35,7 +35,7 @@ def _asked(state: PlanState) -> CallersChoices:
     for choice in state.basis.request.provider:
         with suppress(AutoEPError):  # a saved plan may name a provider of a later release
             config = config_for(choice, state.basis.host)
-            keys = {ort_key(type(config), name) for name in set_fields(config)}
+            keys = {ort_key(type(config), name) for name in set_fields(config)} | set(config.extra or ())
             options_of[config.kind] = {key: value for key, value in config.to_ort()[1].items() if key in keys}
     for step, target in zip(forced.providers, forced.targets, strict=True):
         if options := options_of.get(step.provider):

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 import attrs
 
 from autoep._support.lazy import import_late
-from autoep._support.structuring import pickled_by_keywords
+from autoep._support.structuring import pickled_by_keywords, unstructure
 from autoep._support.text import unknown
 from autoep.errors import UnknownOptionError
 from autoep.facts.host import Device, Hardware, Host, ProviderStatus, System
 from autoep.facts.shapes import Sizes
 from autoep.facts.workload import PrecisionLevel
-from autoep.providers.options import filled, ort_key, set_fields
+from autoep.providers.options import OR_EXTRA, extra_options, filled, ort_key, set_fields, typed_fields
 from autoep.providers.spec import Obstacle, Variant
 from autoep.providers.specs import SPECS
 
@@ -55,10 +55,14 @@ class PlacementOptions(NamedTuple):
     subgraphs: bool = False  # it is told to enter subgraphs, which it otherwise would not
 
 
+@attrs.frozen(kw_only=True)
 class Provider:
-    """The options of one execution provider. A field left as `None` is not sent, and rules may fill it."""
+    """The options of one execution provider. A field left as `None` is not sent, and rules may fill it.
 
-    __slots__ = ()
+    `extra` holds options that autoep does not know, which go to ONNX Runtime as they are.
+    """
+
+    extra: Mapping[str, str] | None = extra_options()
 
     kind: ClassVar[str]
     # Copies from the provider's spec, for callers.
@@ -81,17 +85,20 @@ class Provider:
         cls.vendor, cls.hardware, cls.systems = spec.vendor, spec.hardware, spec.systems
         cls.variants, cls.booleans = spec.variants, spec.booleans
         cls.prints, cls.opens_alone = spec.prints, spec.opens_alone
-        cls.never_beside = tuple(kind for kind in SPECS if kind != "cpu") if spec.only_beside_cpu else spec.never_beside
+        cls.never_beside = tuple(kind for kind in SPECS if kind != cls.kind and not spec.may_share_with(kind))
         cls.operators = next((name for name in spec.operator_lists if name in SPECS and name != cls.kind), None)
         if cls.__module__.startswith("autoep.providers."):
             cls.__module__ = "autoep.providers"  # pickles name the public place
 
     def __new__(cls, **options: object) -> Self:
-        fields = attrs.fields_dict(cls)  # type: ignore[arg-type]
+        fields = attrs.fields_dict(cls)
         for name in options:
             if name not in fields:
-                raise UnknownOptionError(unknown(f"{cls.label} option", name, fields))
-        return object.__new__(cls)
+                raise UnknownOptionError(unknown(f"{cls.label} option", name, fields) + OR_EXTRA)
+        config = object.__new__(cls)
+        for name in () if options else fields:  # an earlier release's pickle lacks the newer fields
+            object.__setattr__(config, name, None)
+        return config
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pickled_by_keywords(type(self), set_fields(self))
@@ -99,13 +106,13 @@ class Provider:
     def to_ort(self) -> tuple[str, dict[str, str]]:
         """The pair that `InferenceSession(providers=[...])` takes."""
         options = {}
-        for name, value in set_fields(hooks_for(self.kind).stated(self)).items():
+        for name, value in typed_fields(hooks_for(self.kind).stated(self)).items():
             options[ort_key(type(self), name)] = self.booleans[value] if isinstance(value, bool) else str(value)
-        return self.ort_name, options
+        return self.ort_name, options | dict(self.extra or {})
 
     def to_dict(self) -> dict[str, Any]:
         """The tagged data that `autoep.providers.from_dict` reads."""
-        return {"kind": self.kind, **set_fields(self)}
+        return {"kind": self.kind, **unstructure(set_fields(self))}
 
 
 Config = TypeVar("Config", bound=Provider)
@@ -144,8 +151,12 @@ class Hooks(Generic[Config]):
         """How a model of this precision would be lowered. It must cover what lowers it when options are absent."""
         return []
 
+    def cuts_integers(self, config: Config) -> bool:
+        """Whether it computes int64 in 32 bits."""
+        return False
+
     def with_sizes(self, config: Config, sizes: Sizes) -> Config:
-        """The config, told the sizes of the dynamic axes if it can use them."""
+        """The config with a shape profile for the dynamic axes, if it takes one."""
         return config
 
     def with_threads(self, config: Config, threads: int) -> Config:
@@ -164,15 +175,31 @@ class Hooks(Generic[Config]):
         """Why ORT would refuse the options together, once rules have filled them."""
         return []
 
+    def build_obstacle(self, config: Config, status: ProviderStatus) -> Objection | None:
+        """Why the host's build of the provider cannot work with these options."""
+        return None
+
+    def refused_operators(self, config: Config) -> list[str]:
+        """The operators that the options keep from the provider."""
+        return []
+
+    def uses_cache(self, config: Config) -> bool:
+        """Whether the options leave room for a cache folder of autoep's."""
+        return True
+
+    def device_obstacle(self, device: Device, host: Host, status: ProviderStatus) -> Obstacle | None:
+        """Why the host's build of the provider cannot run on one of its vendor's devices."""
+        return None
+
     def caveat(self, config: Config, precision: str | None) -> str | None:
         """How the options would miss the device that they aim at."""
         return None
 
     # The probe and `session` call these, which may look at the machine.
 
-    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
-        """The provider's own word on whether it works, once its spec's needs are met. `build` describes the wheel."""
-        return ProviderStatus(name)
+    def built_in_status(self, status: ProviderStatus) -> ProviderStatus:
+        """The provider's own word on whether it works, once its spec's needs are met."""
+        return status
 
     def plugin_obstacle(self, gpus: Sequence[Device]) -> Obstacle | None:
         """Why its plugin is not worth importing, given the GPUs that its vendor's driver lists."""

@@ -28,6 +28,7 @@ class CoreMl(Provider):
         guards="precision", key="AllowLowPrecisionAccumulationOnGPU"
     )
     model_cache_directory: str | None = folder(key="ModelCacheDirectory")
+    profile_compute_plan: bool | None = option(key="ProfileComputePlan")
 
 
 class ProviderHooks(Hooks[CoreMl]):
@@ -49,6 +50,9 @@ class ProviderHooks(Hooks[CoreMl]):
         if config.allow_low_precision_accumulation_on_gpu:
             found.append(Lowering("the GPU sums in fp16", "fast", ("allow_low_precision_accumulation_on_gpu",)))
         return found
+
+    def cuts_integers(self, config: CoreMl) -> bool:
+        return config.model_format == "MLProgram"  # the other format leaves integer arithmetic to the CPU
 
     def _format_lowerings(self, config: CoreMl, precision: str | None) -> list[Lowering]:
         if config.model_format == "MLProgram" or config.compute_units == "CPUOnly" or precision in HALF_PRECISIONS:

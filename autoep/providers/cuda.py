@@ -1,15 +1,15 @@
 """NVIDIA GPUs, through CUDA and cuDNN."""
 
-from collections.abc import Mapping
 from typing import Any, Literal
 
 import attrs
 
-from autoep.facts.host import Device, ProviderStatus
+from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.facts.versions import is_older
 from autoep.providers.base import HALF_PRECISIONS, Hooks, Lowering, Provider
-from autoep.providers.nvidia_libraries import library_obstacle
+from autoep.providers.nvidia_wheels import gpu_obstacle
 from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, memory_limit, option
+from autoep.providers.spec import Obstacle
 
 _FIRST_WITH_TF32 = "8.0"
 _KIB, _MIB = 2**10, 2**20
@@ -42,7 +42,7 @@ class Cuda(Provider):
     cudnn_conv_use_max_workspace: bool | None = option()
     cudnn_conv1d_pad_to_nc1d: bool | None = option()
     do_copy_in_default_stream: bool | None = option()
-    has_user_compute_stream: bool | None = option(caller_only="it goes with user_compute_stream")
+    has_user_compute_stream: bool | None = option(caller_only="it goes with user_compute_stream", derived=True)
     user_compute_stream: int | None = address()
     use_ep_level_unified_stream: bool | None = option()
     enable_cuda_graph: bool | None = option(caller_only=GRAPH_CAPTURE)
@@ -59,7 +59,7 @@ class Cuda(Provider):
     gpu_external_alloc: int | None = address()
     gpu_external_free: int | None = address()
     gpu_external_empty_cache: int | None = address()
-    external_data_loader_reading_threads: int | None = count(since="1.32")
+    external_data_loader_reading_threads: int | None = count(0, 64, since="1.31.1")
     external_data_loader_chunk_bytes: int | None = count(4 * _KIB, 64 * _MIB, step=4 * _KIB, since="1.32")
     external_data_loader_pinned_memory_bytes: int | None = count(_MIB, 1024 * _MIB, step=8 * _KIB, since="1.32")
 
@@ -70,6 +70,5 @@ class ProviderHooks(Hooks[Cuda]):
             return []
         return [Lowering("CUDA multiplies fp32 values as TF32", "native", ("use_tf32",))]
 
-    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
-        obstacle = library_obstacle(build, tensorrt=False)
-        return ProviderStatus(name, *obstacle) if obstacle else ProviderStatus(name)
+    def device_obstacle(self, device: Device, host: Host, status: ProviderStatus) -> Obstacle | None:
+        return gpu_obstacle(device, host, status)

@@ -12,7 +12,7 @@ from autoep.providers.options import count, option
 
 @attrs.frozen(kw_only=True)
 class DirectMl(Provider):
-    """Options of the DirectML provider. With a `device_id`, ORT ignores `performance_preference`."""
+    """Options of the DirectML provider. With a `device_id`, ORT ignores the two that follow it."""
 
     kind = "directml"
 
@@ -22,6 +22,7 @@ class DirectMl(Provider):
     performance_preference: Literal["default", "high_performance", "minimum_power"] | None = option(
         guards="device", unset_means=("default", "high_performance")
     )
+    device_filter: Literal["gpu", "npu", "any"] | None = option(guards="device", unset_means=("gpu",))
     disable_metacommands: bool | None = option()
 
 

@@ -6,7 +6,7 @@ import attrs
 
 from autoep.facts.host import Device
 from autoep.providers.base import HALF_PRECISIONS, CacheOption, Hooks, Lowering, Objection, Provider
-from autoep.providers.options import device_number, file, folder, memory_limit, option
+from autoep.providers.options import address, device_number, file, folder, memory_limit, option
 
 _CANCEL_EACH_OTHER = (("fp16", "bf16"), ("fp8", "int8"))
 _CALIBRATED = "it needs a calibration table for the model"
@@ -29,6 +29,9 @@ class MiGraphX(Provider):
     migraphx_model_cache_dir: str | None = folder(since="1.23")
     migraphx_mem_limit: int | None = memory_limit(since="1.23")
     migraphx_arena_extend_strategy: Literal["kNextPowerOfTwo", "kSameAsRequested"] | None = option(since="1.23")
+    migraphx_external_alloc: int | None = address()
+    migraphx_external_free: int | None = address()
+    migraphx_external_empty_cache: int | None = address()
 
 
 class ProviderHooks(Hooks[MiGraphX]):

@@ -24,6 +24,7 @@ _PROPERTIES = {
     "num_streams": "NUM_STREAMS",
     "model_priority": "MODEL_PRIORITY",
 }
+_CACHE_PROPERTY = "CACHE_DIR"
 _PRECISION_PROPERTIES = {
     "FP32": {"INFERENCE_PRECISION_HINT": "f32"},
     "FP16": {"INFERENCE_PRECISION_HINT": "f16"},
@@ -32,7 +33,7 @@ _PRECISION_PROPERTIES = {
 
 
 def _check_device(text: str) -> None:
-    if not re.fullmatch(f"{_DEVICE}|AUTO|(AUTO|HETERO|MULTI):{_DEVICE}(,{_DEVICE})+", text):
+    if not re.fullmatch(f"{_DEVICE}|AUTO(:{_DEVICE})?|(AUTO|HETERO|MULTI):{_DEVICE}(,{_DEVICE})+", text):
         raise ValueError(f"expected CPU, GPU, GPU.1, NPU, AUTO or a list such as AUTO:GPU,CPU; got {quoted(text)}.")
 
 
@@ -63,7 +64,7 @@ class OpenVino(Provider):
     disable_dynamic_shapes: bool | None = option()
     enable_causallm: bool | None = option(since="1.23")
     reshape_input: str | None = option(since="1.23")
-    load_config: str | None = option(_check_config, guards="precision", since="1.23")  # older versions take a path
+    load_config: str | None = option(_check_config, guards="precision")
     cache_dir: str | None = folder()
 
 
@@ -101,6 +102,12 @@ class ProviderHooks(Hooks[OpenVino]):
             return []
         return [Lowering("OpenVINO computes in fp16 or bf16", "fast", ("precision",))]
 
+    def cuts_integers(self, config: OpenVino) -> bool:
+        return True
+
+    def uses_cache(self, config: OpenVino) -> bool:
+        return _CACHE_PROPERTY not in (config.load_config or "")
+
     def conflicts(self, config: OpenVino, device: Device | None) -> list[Objection]:
         refused = (self._family(config), config.precision) in (("CPU", "FP16"), ("NPU", "FP32"))
         text = f"OpenVINO's {self._family(config)} has no {config.precision}, and ORT would drop the provider."
@@ -120,11 +127,13 @@ class ProviderHooks(Hooks[OpenVino]):
         ignored: dict[str, Any] = dict.fromkeys([*_PROPERTIES, "precision"])
         return attrs.evolve(config, load_config=json.dumps(devices, separators=(",", ":")), **ignored)
 
-    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
+    def built_in_status(self, status: ProviderStatus) -> ProviderStatus:
         reaches = reachable_hardware()
+        if not reaches:
+            reachable_hardware.cache_clear()  # the caller may yet put its libraries on the path
         if reaches == ():
-            return ProviderStatus(name, "OpenVINO finds no device.", "Reinstall onnxruntime-openvino.")
-        return ProviderStatus(name, reaches=reaches)
+            return attrs.evolve(status, problem="OpenVINO finds no device.", fix="Reinstall onnxruntime-openvino.")
+        return attrs.evolve(status, reaches=reaches)
 
     def plugin_device(self, options: Mapping[str, str], devices: Sequence["OrtEpDevice"]) -> "OrtEpDevice":
         wanted = options.get("device_type", "")

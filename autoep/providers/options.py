@@ -18,11 +18,14 @@ class OptionTraits(TypedDict, total=False):
     # For an option that decides the device, precision or safety: the values that ORT's default stands in for.
     unset_means: tuple[object, ...]
     guards: Literal["device", "memory", "precision"]  # what a fallback must keep to, once the caller has set it
+    derived: bool  # ORT works it out from another option, whatever it is given
     names_file: bool  # the content of that file belongs in a cache's key
 
 
 Record = TypeVar("Record")
 
+EXTRA = "extra"
+OR_EXTRA = " To pass on a key that autoep does not know, put it in extra."
 GRAPH_CAPTURE = "it gives stale results unless the caller binds fixed buffers"
 
 
@@ -48,6 +51,34 @@ def option(check: Callable[[Any], None] | None = None, **traits: Unpack[OptionTr
     return attrs.field(default=None, converter=converter, validator=validate, metadata=traits)
 
 
+def extra_options() -> Any:
+    """The field for keys that autoep does not know. None may be a typed one, whose checks it would get round."""
+
+    def convert(value: object) -> object:
+        try:
+            return None if value is None else structure(value, Mapping[str, str]) or None
+        except ValueError as error:
+            raise UsageError(f"extra: {error}") from None
+
+    def validate(owner: object, _: object, extra: Mapping[str, str] | None) -> None:
+        typed = _typed_names(type(owner)) if owner and extra else {}
+        for key, value in (extra or {}).items():
+            if not key or "\0" in key + value:
+                raise UsageError(
+                    f"extra: expected a key and a value in plain text, got {quoted(key)}: {quoted(value)}."
+                )
+            if key.lower() in typed:
+                raise UsageError(f"extra: {quoted(key)} is a typed option. Give it as {typed[key.lower()]}.")
+
+    return attrs.field(default=None, converter=convert, validator=validate, metadata={"unset_means": ()})
+
+
+def _typed_names(config_type: Any) -> dict[str, str]:
+    """Each field by its own name and by ORT's, in lower case."""
+    names = [name for name in attrs.fields_dict(config_type) if name != EXTRA]
+    return {spelling.lower(): name for name in names for spelling in (name, ort_key(config_type, name))}
+
+
 def count(least: int = 0, most: int = 2**31 - 1, *, step: int = 1, **traits: Unpack[OptionTraits]) -> Any:
     def check(value: int) -> None:
         if not least <= value <= most or value % step:
@@ -68,6 +99,14 @@ def device_number() -> Any:
 def memory_limit(**traits: Unpack[OptionTraits]) -> Any:
     traits["guards"] = "memory"
     return count(0, 2**64 - 1, **traits)
+
+
+def text(**traits: Unpack[OptionTraits]) -> Any:
+    def check(value: str) -> None:
+        if not value or "\0" in value:
+            raise ValueError(f"expected some text, got {quoted(value)}. To keep the default, leave it out.")
+
+    return option(check, **traits)
 
 
 def file(**traits: Unpack[OptionTraits]) -> Any:
@@ -91,6 +130,10 @@ def set_fields(config: Any) -> dict[str, Any]:
     return {name: value for name, value in attrs.asdict(config, recurse=False).items() if value is not None}
 
 
+def typed_fields(config: Any) -> dict[str, Any]:
+    return {name: value for name, value in set_fields(config).items() if name != EXTRA}
+
+
 def filled(config: Record, options: Mapping[str, Any]) -> Record:
     """The config, with `options` in the fields that it leaves unset."""
     unset = {name: value for name, value in options.items() if getattr(config, name) is None}
@@ -107,4 +150,5 @@ def ort_key(config_type: Any, name: str) -> str:
 
 
 def traits_by_ort_key(config_type: Any) -> dict[str, OptionTraits]:
-    return {ort_key(config_type, name): traits_of(config_type, name) for name in attrs.fields_dict(config_type)}
+    names = [name for name in attrs.fields_dict(config_type) if name != EXTRA]
+    return {ort_key(config_type, name): traits_of(config_type, name) for name in names}

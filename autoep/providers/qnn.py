@@ -7,8 +7,8 @@ import attrs
 
 from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.facts.versions import is_older
-from autoep.providers.base import Hooks, Lowering, Provider
-from autoep.providers.options import count, file, filled, option
+from autoep.providers.base import Hooks, Lowering, Objection, Provider
+from autoep.providers.options import count, device_number, file, filled, folder, option, text
 
 if TYPE_CHECKING:
     from autoep._support.ort import OrtEpDevice
@@ -25,6 +25,7 @@ PerformanceMode = Literal[
     "low_power_saver",
     "extreme_power_saver",
 ]
+_WITHOUT_BACKEND_TYPE = "2.0.0"  # of the plugin
 _KEEPS = ("fp16", "qdq", "int8-static")
 
 
@@ -46,6 +47,17 @@ class Qnn(Provider):
     offload_graph_io_quantization: bool | None = option()
     enable_htp_shared_memory_allocator: bool | None = option()
     enable_htp_fp16_clamp_overflow: bool | None = option()
+    device_id: int | None = device_number()
+    enable_htp_fp16_precision: bool | None = option(guards="precision")
+    htp_bf16_enable: bool | None = option(guards="precision", since="1.24")
+    enable_htp_spill_fill_buffer: bool | None = option()
+    enable_vtcm_backup_buffer_sharing: bool | None = option()
+    profiling_level: Literal["off", "basic", "detailed", "optrace"] | None = option()
+    profiling_file_path: str | None = text()
+    qnn_saver_path: str | None = file()
+    dump_json_qnn_graph: bool | None = option()
+    json_qnn_graph_dir: str | None = folder()
+    op_packages: str | None = text()
 
 
 class ProviderHooks(Hooks[Qnn]):
@@ -63,7 +75,19 @@ class ProviderHooks(Hooks[Qnn]):
             return []
         if self.variant_options(config).get("backend_type") == "gpu":
             return [Lowering("QNN has no switch that holds the GPU to fp32", "native", ())]
+        if config.htp_bf16_enable:
+            return [Lowering("Qualcomm's NPU computes in bf16", "fast", ("htp_bf16_enable",))]
         return [Lowering("Qualcomm's NPU computes in fp16, and cuts int64 to 32 bits", "native", ())]
+
+    def cuts_integers(self, config: Qnn) -> bool:
+        return True
+
+    def build_obstacle(self, config: Qnn, status: ProviderStatus) -> Objection | None:
+        if config.backend_path or status.plugin_version != _WITHOUT_BACKEND_TYPE:
+            return None
+        return Objection(
+            f"{status.plugin} {status.plugin_version} cannot find its backend. Upgrade it, or give backend_path.", ()
+        )
 
     def for_runtime(self, config: Qnn, host: Host, status: ProviderStatus) -> Qnn:
         if status.plugin or not config.backend_type or not is_older(host.ort_version, "1.22"):

@@ -6,10 +6,10 @@ from typing import Any, get_args
 
 import attrs
 
-from autoep._support.structuring import structure, table
+from autoep._support.structuring import Mistakes, structure, table
 from autoep.errors import UsageError
 from autoep.providers.base import Provider, config_class
-from autoep.providers.options import filled, ort_key
+from autoep.providers.options import OR_EXTRA, filled, ort_key
 from autoep.providers.specs import SPECS
 from autoep.providers.targets import Target, target_named
 
@@ -20,7 +20,11 @@ def read_options(kind: str, data: object) -> Provider:
     """A config from a table whose keys are its field names or ORT's."""
     config: Any = config_class(kind)
     names = {ort_key(config, name): name for name in attrs.fields_dict(config)}
-    provider: Provider = structure({names.get(key, key): value for key, value in table(data).items()}, config)
+    try:
+        provider: Provider = structure({names.get(key, key): value for key, value in table(data).items()}, config)
+    except Mistakes as error:
+        unknown = {(key,) for key in table(data) if key not in names and key not in names.values()}
+        raise Mistakes([(path, text + OR_EXTRA * (path in unknown)) for path, text in error.found]) from None
     return provider
 
 
@@ -47,6 +51,6 @@ def from_ort(target: Target, options: Mapping[str, Any]) -> Provider:
 def _typed(value: object, types: tuple[object, ...]) -> object:
     if bool in types:
         return _TRUTH.get(str(value).lower(), value)
-    if int in types and isinstance(value, str) and re.fullmatch("[0-9]{1,20}", value):
+    if int in types and isinstance(value, str) and re.fullmatch("-?[0-9]{1,20}", value):
         return int(value)
     return value

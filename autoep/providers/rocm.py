@@ -5,7 +5,7 @@ from typing import Literal
 import attrs
 
 from autoep.providers.base import Provider
-from autoep.providers.options import address, device_number, memory_limit, option
+from autoep.providers.options import address, count, device_number, memory_limit, option
 
 
 @attrs.frozen(kw_only=True)
@@ -22,3 +22,8 @@ class Rocm(Provider):
     user_compute_stream: int | None = address()
     tunable_op_enable: bool | None = option()
     tunable_op_tuning_enable: bool | None = option()
+    tunable_op_max_tuning_duration_ms: int | None = count()
+    miopen_conv_use_max_workspace: bool | None = option()
+    gpu_external_alloc: int | None = address()
+    gpu_external_free: int | None = address()
+    gpu_external_empty_cache: int | None = address()

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from autoep.facts.host import DeviceKind, Hardware, System
+from autoep.facts.versions import is_older
 from autoep.frozen import FrozenDict
 
 # compiler: it compiles each partition of the graph. shape-compiler: it does so for each set of input shapes.
@@ -34,12 +35,29 @@ class NeededDevice(NamedTuple):
     if_absent: Obstacle
 
 
-class Libraries(NamedTuple):
-    """The Linux libraries that the provider loads."""
+class Product(NamedTuple):
+    """Libraries that are installed together."""
 
-    files: tuple[tuple[str, ...], ...]  # for each library, the names of the versions that will do
-    folder: str  # where the provider looks, beside the library path
-    fix: str
+    name: str
+    stems: tuple[str, ...]  # how their names begin, after any "lib"
+    by_pip: str  # how to install it; `{built_for}` is the first product's major version, `{stated}` this one's pin
+    versioned: tuple[str, ...] = ()  # the stems of those whose names carry its major version
+    preload: str = ""  # how a caller loads pip's copy
+    older_wheels: Mapping[int, str] = FrozenDict()  # by major version: how to get an ORT that takes that one
+    on_demand: tuple[str, ...] = ()  # what a provider that does not import it opens when a kernel needs it
+    companions: tuple[str, ...] = ()  # others that are opened by name, and are loaded along with pip's copy
+
+
+class Libraries(NamedTuple):
+    """What the provider loads. The headers of its `own` libraries tell; `files` stands in if they cannot be read."""
+
+    files: tuple[tuple[str, ...], ...]  # for each Linux library, the names of the versions that will do
+    folder: str  # where those are, beside the library path
+    fix: str  # for a library of none of the products
+    own: tuple[str, ...] = ()  # each as it follows "onnxruntime_providers_"
+    products: tuple[Product, ...] = ()
+    systems: tuple[System, ...] = ("linux", "windows")
+    loaded_by_probe: bool = False
 
 
 class Plugin(NamedTuple):
@@ -72,7 +90,8 @@ class ProviderSpec(NamedTuple):
     systems: tuple[System, ...] | None = None  # None for any
     booleans: tuple[str, str] = ("0", "1")  # no one spelling suits every provider
     never_beside: tuple[str, ...] = ()  # the providers that ORT refuses in one chain with it
-    only_beside_cpu: bool = False
+    only_beside: tuple[str, ...] | None = None  # the only ones that ORT allows there, beside the CPU
+    shares_since: str = "0"  # the first ORT that allows even those
     prints: bool = False  # its native library writes to stdout
     opens_alone: bool = False  # it crashes if two threads open sessions at once
     runs_alone: bool = False  # it crashes if two threads run sessions at once
@@ -85,3 +104,9 @@ class ProviderSpec(NamedTuple):
     needs_device: NeededDevice | None = None
     libraries: Libraries | None = None
     plugin: Plugin | None = None
+
+    def may_share_with(self, kind: str, ort_version: str | None = None) -> bool:
+        """Whether, for its own part, it may stand in one chain with that provider."""
+        if kind == "cpu" or self.only_beside is None:
+            return kind not in self.never_beside
+        return kind in self.only_beside and not is_older(ort_version, self.shares_since)

@@ -1,13 +1,12 @@
 """Every provider that autoep can configure. Reading this table imports no config."""
 
 from autoep.facts.host import System
-from autoep.providers.spec import Libraries, NeededDevice, Obstacle, Plugin, ProviderSpec, Variant
+from autoep.providers import vendor_libraries
+from autoep.providers.spec import NeededDevice, Obstacle, Plugin, ProviderSpec, Variant
 
-_HIP = ("libamdhip64.so.7", "libamdhip64.so.6")
-_ROCM_FOLDER = "/opt/rocm/lib"
-_INSTALL_ROCM = "Install ROCm from AMD's repository: `sudo apt install rocm migraphx`."
 _NEEDS_SNAPDRAGON = "It needs a Snapdragon with its NPU driver."
-_WORDS_ONLY = ("False", "True")  # given "0" or "1", these providers raise, or ORT drops them
+_NOT_ON_PYPI = {"onnxruntime-vitisai": "AMD's Ryzen AI installer"}
+_WORDS_ONLY = ("False", "True")  # given "0" or "1", some version of each of these raises, or ORT drops it
 
 # Equal scores keep this order.
 _TABLE = (
@@ -30,6 +29,7 @@ _TABLE = (
         operator_lists=("cuda",),
         vendor="nvidia",
         wheel="onnxruntime-gpu",
+        libraries=vendor_libraries.CUDA,
     ),
     ProviderSpec(
         kind="tensorrt",
@@ -44,6 +44,7 @@ _TABLE = (
         traits=("compiler",),
         booleans=_WORDS_ONLY,
         variables=("ORT_TENSORRT_", "NVIDIA_TF32_OVERRIDE"),
+        libraries=vendor_libraries.TENSORRT,
     ),
     ProviderSpec(
         kind="tensorrt-rtx",
@@ -96,8 +97,9 @@ _TABLE = (
         vendor="amd",
         traits=("compiler", "shape-compiler"),
         systems=("linux",),
+        booleans=_WORDS_ONLY,
         variables=("ORT_MIGRAPHX_", "MIGRAPHX_"),
-        libraries=Libraries((_HIP, ("libmigraphx_c.so.3",)), _ROCM_FOLDER, _INSTALL_ROCM),
+        libraries=vendor_libraries.MIGRAPHX,
     ),
     ProviderSpec(
         kind="rocm",
@@ -109,9 +111,7 @@ _TABLE = (
         operator_lists=("cuda",),  # its kernels are translated from those
         vendor="amd",
         systems=("linux",),
-        libraries=Libraries(
-            (_HIP, ("librocblas.so.5", "librocblas.so.4"), ("libMIOpen.so.1",)), _ROCM_FOLDER, _INSTALL_ROCM
-        ),
+        libraries=vendor_libraries.ROCM,
     ),
     ProviderSpec(
         kind="openvino",
@@ -131,6 +131,7 @@ _TABLE = (
         },
         systems=("linux", "windows"),
         booleans=_WORDS_ONLY,
+        libraries=vendor_libraries.OPENVINO,
         plugin=Plugin(
             module="onnxruntime_ep_openvino",
             library="providers_openvino_plugin",
@@ -197,7 +198,8 @@ _TABLE = (
         operator_lists=("directml",),
         systems=("windows",),
         booleans=_WORDS_ONLY,
-        only_beside_cpu=True,
+        only_beside=("vitisai", "openvino", "xnnpack", "onednn"),
+        shares_since="1.23.1",
         runs_alone=True,
         numbers_gpus_as_system=True,
         needs_device=NeededDevice(
@@ -270,6 +272,11 @@ def short_name(ort_name: str) -> str:
     if ort_name in SPEC_BY_ORT_NAME:
         return SPEC_BY_ORT_NAME[ort_name].kind
     return "azure" if ort_name == AZURE else ort_name
+
+
+def how_to_install(package: str, *, upgrade: bool = False) -> str:
+    """The command that installs one of ONNX Runtime's wheels, or what to run if PyPI does not have it."""
+    return _NOT_ON_PYPI.get(package) or f"`pip install {'--upgrade ' if upgrade else ''}{package}`"
 
 
 def plain_wheel_providers(system: System) -> tuple[str, ...]:

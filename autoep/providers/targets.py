@@ -133,9 +133,5 @@ def targets_of(config: Provider) -> list[Target]:
     return [leaf for leaf in leaves if all(given.get(name, value) == value for name, value in leaf.options.items())]
 
 
-def may_chain(first: str, second: str) -> bool:
-    if CPU.kind in (first, second):
-        return True
-    if SPECS[first].only_beside_cpu or SPECS[second].only_beside_cpu:
-        return False
-    return second not in SPECS[first].never_beside and first not in SPECS[second].never_beside
+def may_chain(first: str, second: str, ort_version: str | None = None) -> bool:
+    return SPECS[first].may_share_with(second, ort_version) and SPECS[second].may_share_with(first, ort_version)

@@ -1,16 +1,15 @@
 """NVIDIA GPUs, through compiled TensorRT engines."""
 
-from collections.abc import Mapping
-
 import attrs
 
-from autoep.facts.host import Device, ProviderStatus
+from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.facts.shapes import Sizes
 from autoep.providers.base import HALF_PRECISIONS, CacheOption, Hooks, Lowering, Objection, Provider
 from autoep.providers.cuda import uses_tf32
-from autoep.providers.nvidia_libraries import library_obstacle
-from autoep.providers.options import count, device_number, file, filled, folder, option
+from autoep.providers.nvidia_wheels import gpu_obstacle
+from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, file, filled, folder, option, text
 from autoep.providers.profiles import profile, profile_conflicts, profiles_for
+from autoep.providers.spec import Obstacle
 
 
 @attrs.frozen(kw_only=True)
@@ -38,6 +37,32 @@ class TensorRt(Provider):
     trt_profile_min_shapes: str | None = profile()
     trt_profile_opt_shapes: str | None = profile()
     trt_profile_max_shapes: str | None = profile()
+    user_compute_stream: int | None = address()
+    trt_dla_enable: bool | None = option(guards="device")
+    trt_dla_core: int | None = count(guards="device")
+    trt_int8_use_native_calibration_table: bool | None = option()
+    trt_sparsity_enable: bool | None = option()
+    trt_max_partition_iterations: int | None = count(1)
+    trt_op_types_to_exclude: str | None = text()
+    trt_auxiliary_streams: int | None = count(-1)
+    trt_tactic_sources: str | None = text()
+    trt_preview_features: str | None = text(since="1.22")
+    trt_extra_plugin_lib_paths: str | None = text(names_file=True, unset_means=())
+    trt_build_heuristics_enable: bool | None = option()
+    trt_force_sequential_engine_build: bool | None = option()
+    trt_cuda_graph_enable: bool | None = option(caller_only=GRAPH_CAPTURE)
+    trt_detailed_build_log: bool | None = option()
+    trt_dump_subgraphs: bool | None = option()
+    trt_engine_cache_prefix: str | None = text()
+    trt_engine_hw_compatible: bool | None = option()
+    trt_engine_decryption_enable: bool | None = option()
+    trt_engine_decryption_lib_path: str | None = file()
+    trt_weight_stripped_engine_enable: bool | None = option()
+    trt_onnx_model_folder_path: str | None = folder()
+    trt_force_timing_cache: bool | None = option()
+    trt_dump_ep_context_model: bool | None = option()
+    trt_ep_context_file_path: str | None = text()
+    trt_ep_context_embed_mode: int | None = count(0, 1)
 
 
 class ProviderHooks(Hooks[TensorRt]):
@@ -52,6 +77,8 @@ class ProviderHooks(Hooks[TensorRt]):
             found.append(Lowering("TensorRT multiplies fp32 values as TF32, and has no switch for it", "native", ()))
         elif precision not in HALF_PRECISIONS:
             found.append(Lowering("TensorRT picks its own arithmetic", "native", ()))
+        if precision == "fp64":
+            found.append(Lowering("TensorRT narrows fp64 to fp32", "native", ()))
         if config.trt_fp16_enable and precision != "fp16":
             found.append(Lowering("TensorRT computes in fp16", "fast", ("trt_fp16_enable",)))
         if config.trt_bf16_enable and precision != "bf16":
@@ -63,9 +90,15 @@ class ProviderHooks(Hooks[TensorRt]):
     def with_sizes(self, config: TensorRt, sizes: Sizes) -> TensorRt:
         return filled(config, profiles_for(config, "trt", sizes))
 
+    def refused_operators(self, config: TensorRt) -> list[str]:
+        return (config.trt_op_types_to_exclude or "").split(",")
+
+    def uses_cache(self, config: TensorRt) -> bool:
+        """A context model keeps its engine beside itself, and ORT wants a relative path for that."""
+        return not config.trt_dump_ep_context_model
+
     def conflicts(self, config: TensorRt, device: Device | None) -> list[Objection]:
         return profile_conflicts(config, "trt")
 
-    def built_in_status(self, name: str, build: Mapping[str, str]) -> ProviderStatus:
-        obstacle = library_obstacle(build, tensorrt=True)
-        return ProviderStatus(name, *obstacle) if obstacle else ProviderStatus(name)
+    def device_obstacle(self, device: Device, host: Host, status: ProviderStatus) -> Obstacle | None:
+        return gpu_obstacle(device, host, status)

@@ -4,11 +4,22 @@ from collections.abc import Sequence
 
 import attrs
 
+from autoep._support.text import listing
 from autoep.facts.host import Device
 from autoep.facts.shapes import Sizes
 from autoep.facts.versions import version_key
 from autoep.providers.base import HALF_PRECISIONS, CacheOption, Hooks, Lowering, Objection, Provider
-from autoep.providers.options import GRAPH_CAPTURE, address, count, device_number, filled, folder, memory_limit, option
+from autoep.providers.options import (
+    GRAPH_CAPTURE,
+    address,
+    count,
+    device_number,
+    filled,
+    folder,
+    memory_limit,
+    option,
+    text,
+)
 from autoep.providers.profiles import profile, profile_conflicts, profiles_for
 from autoep.providers.spec import Obstacle
 from autoep.providers.specs import SPECS
@@ -30,6 +41,10 @@ class TensorRtRtx(Provider):
     nv_profile_min_shapes: str | None = profile()
     nv_profile_opt_shapes: str | None = profile()
     nv_profile_max_shapes: str | None = profile()
+    nv_multi_profile_enable: bool | None = option()
+    nv_op_types_to_exclude: str | None = text()
+    nv_dump_subgraphs: bool | None = option()
+    nv_detailed_build_log: bool | None = option()
 
 
 class ProviderHooks(Hooks[TensorRtRtx]):
@@ -40,8 +55,13 @@ class ProviderHooks(Hooks[TensorRtRtx]):
         return filled(config, {"enable_cuda_graph": False})
 
     def lowerings(self, config: TensorRtRtx, precision: str | None, device: Device | None) -> list[Lowering]:
-        text = "TensorRT-RTX may multiply fp32 values as TF32, and has no switch for it"
-        return [] if precision in HALF_PRECISIONS else [Lowering(text, "native", ())]
+        if precision == "fp64":
+            return [Lowering("TensorRT-RTX narrows fp64 to fp32", "native", ())]
+        said = "TensorRT-RTX may multiply fp32 values as TF32, and has no switch for it"
+        return [] if precision in HALF_PRECISIONS else [Lowering(said, "native", ())]
+
+    def refused_operators(self, config: TensorRtRtx) -> list[str]:
+        return (config.nv_op_types_to_exclude or "").split(",")
 
     def with_sizes(self, config: TensorRtRtx, sizes: Sizes) -> TensorRtRtx:
         return filled(config, profiles_for(config, "nv", sizes))
@@ -53,7 +73,8 @@ class ProviderHooks(Hooks[TensorRtRtx]):
         """Refuse GPUs that it does not support, since importing it writes into its folder and loads large libraries."""
         plugin = SPECS[TensorRtRtx.kind].plugin
         if plugin and gpus and not any(map(_may_be_supported, gpus)):
-            return Obstacle(f"TensorRT-RTX does not support the {gpus[0].name}.", plugin.needs)
+            names = dict.fromkeys(gpu.name for gpu in gpus)
+            return Obstacle(f"TensorRT-RTX does not support the {listing(names)}.", plugin.needs)
         return None
 
 

@@ -6,7 +6,7 @@ import attrs
 
 from autoep.facts.host import Device
 from autoep.providers.base import CacheOption, Hooks, Lowering, Objection, Provider
-from autoep.providers.options import count, file, folder, option
+from autoep.providers.options import count, file, folder, option, text
 
 _KEEPS = ("bf16", "qdq", "int8-static")
 
@@ -24,6 +24,9 @@ class VitisAi(Provider):
     cache_dir: str | None = folder()
     cache_key: str | None = option(caller_only="it stands in for the hash of the model")
     enable_cache_file_io_in_mem: bool | None = option()
+    ai_analyzer_visualization: bool | None = option()
+    ai_analyzer_profiling: bool | None = option()
+    log_level: str | None = text()
 
 
 class ProviderHooks(Hooks[VitisAi]):

@@ -20,7 +20,7 @@ class WebGpu(Provider):
     power_preference: Literal["high-performance", "low-power"] | None = option(
         guards="device", key="powerPreference", unset_means=("high-performance",)
     )
-    enable_int64: bool | None = option(key="enableInt64")
+    enable_int64: bool | None = option(key="enableInt64", guards="precision")
     enable_graph_capture: bool | None = option(key="enableGraphCapture", caller_only=GRAPH_CAPTURE)
     validation_mode: Literal["disabled", "wgpuOnly", "basic", "full"] | None = option(key="validationMode")
     storage_buffer_cache_mode: Literal["disabled", "lazyRelease", "simple", "bucket"] | None = option(
@@ -32,6 +32,10 @@ class WebGpu(Provider):
 class ProviderHooks(Hooks[WebGpu]):
     def device_index(self, config: WebGpu, devices: Sequence[Device]) -> int:
         return by_power(devices, low=config.power_preference == "low-power")
+
+    def cuts_integers(self, config: WebGpu) -> bool:
+        """Shaders have no 64-bit type. Without these options, nodes with one stay on the CPU."""
+        return bool(config.enable_int64 or config.enable_graph_capture)
 
     def session_entries(self, config: WebGpu, status: ProviderStatus) -> dict[str, str]:
         """A build with WebGPU compiled in reads its options from the session alone."""

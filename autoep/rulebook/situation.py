@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from autoep import facts
 from autoep.facts.fit import FitQuery
-from autoep.facts.host import Device, Host
+from autoep.facts.host import Device, Host, ProviderStatus
 from autoep.facts.shapes import Sizes, resolve_sizes
 from autoep.request import Request
 
@@ -24,10 +24,25 @@ class Situation(NamedTuple):
     device: Device | None = None
     device_count: int | None = None
     fit_query: FitQuery | None = None
+    status: ProviderStatus | None = None
+    refused_operators: frozenset[str] = frozenset()  # those that its options keep from it
 
     @property
     def has_cache(self) -> bool:
         return self.request.cache_dir is not None and self.model.is_cacheable
+
+    @property
+    def inner_inputs(self) -> bool | None:
+        """Whether a partition of the target's may read a tensor that is no input of the model."""
+        if not self.refused_operators.isdisjoint(self.model.operators or ()):
+            return True
+        fit = self.model.fit(self.fit_query) if self.fit_query else None
+        if fit is None or self.fit_query is None:
+            return None
+        if not fit.cuts or fit.partitions != 1:
+            return fit.partitions > 1
+        places = [node.place for node in self.model.placed(self.fit_query) or ()]
+        return "target" in places[places.index("cpu") :]
 
 
 def as_requested(model: "ModelView", request: Request) -> "ModelView":

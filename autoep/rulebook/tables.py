@@ -146,7 +146,7 @@ def _check_option_name(name: str, targets: tuple[Target, ...]) -> None:
     """Look among the rule's own providers first, since each config costs an import."""
     known: dict[str, object] = {}
     for kind in (*(target.kind for target in targets), *SPECS):
-        known |= attrs.fields_dict(config_class(kind))  # type: ignore[arg-type]
+        known |= attrs.fields_dict(config_class(kind))
         if name in known:
             return
     raise ValueError(unknown("option", name, known))

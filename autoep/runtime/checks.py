@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 from autoep._support.text import listing, printable, quoted
 from autoep.errors import SessionError, UsageError
 from autoep.plan.plan import Plan, has_reasons, state_of
+from autoep.providers.base import config_class
+from autoep.providers.options import traits_by_ort_key
 from autoep.providers.session import RECORD_PLACEMENT, config_entry
-from autoep.providers.specs import CPU_NAME
+from autoep.providers.specs import CPU_NAME, SPECS, short_name
 
 if TYPE_CHECKING:
     from autoep._support.ort import InferenceSession
@@ -49,11 +51,16 @@ def node_counts(session: Any) -> Counter[str] | None:
     return counts or None
 
 
+def dropped(session: Any, names: Sequence[str]) -> list[str]:
+    """The providers that ORT skipped, as it does one whose library does not load."""
+    return [name for name in names if name not in session.get_providers()]
+
+
 def shortfall(session: Any, names: Sequence[str]) -> str | None:
     """How a session falls short of a chain. ORT lists a provider that took no node, and skips one that failed."""
     held = session.get_providers()
-    if dropped := [name for name in names if name not in held]:
-        return f"ONNX Runtime dropped {listing(dropped)}, and holds {listing(held)}; its log has the cause."
+    if lost := dropped(session, names):
+        return f"ONNX Runtime dropped {listing(lost)}, and holds {listing(held)}; its log has the cause."
     if held[0] != names[0]:
         return f"{printable(held[0])} comes first, where the plan has {printable(names[0])}."
     counts = node_counts(session)
@@ -66,8 +73,9 @@ def _other_options(session: Any, plan: Plan) -> Iterator[str]:
     """The options whose values differ. Many providers report none, and only those that are reported count."""
     reported = session.get_provider_options()
     for name, options in zip(plan.names, plan.provider_options, strict=True):
+        traits = traits_by_ort_key(config_class(short_name(name))) if short_name(name) in SPECS else {}
         for key, value in options.items():
-            actual = reported.get(name, {}).get(key, value)
+            actual = value if traits.get(key, {}).get("derived") else reported.get(name, {}).get(key, value)
             if _SAME.get(actual.lower(), actual) != _SAME.get(value.lower(), value):
                 yield f"{printable(name)} has {printable(key)}={quoted(actual)}, where the plan has {quoted(value)}."
 

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autoep import api
-from autoep._support.text import with_fix
+from autoep._support.text import listing, with_fix
 from autoep.errors import AutoEPError, SessionError
 from autoep.facts.host import Host
 from autoep.graph.source import open_model
 from autoep.host.runtime import installed_package
+from autoep.providers.specs import how_to_install
 from autoep.providers.targets import CPU, Target
 from autoep.request import Request
 from autoep.rulebook.loader import load_rules
@@ -28,7 +29,6 @@ from autoep.selection.decide import decide
 from autoep.selection.decision import Candidate
 from autoep.selection.problem import Problem
 
-_REINSTALL = "Uninstall every onnxruntime package, then run `pip install {}`."
 _LONGER = "Give it longer with --timeout."
 
 
@@ -51,7 +51,7 @@ def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Hos
             Finding(
                 CPU,
                 False,
-                f"ONNX Runtime cannot be imported. {error} {_REINSTALL.format(installed_package() or 'onnxruntime')}",
+                f"ONNX Runtime cannot be imported. {error} {_reinstall(installed_package())}",
             )
         ]
     if not host.providers:
@@ -97,7 +97,16 @@ def _fix(target: Target, host: Host, error: AutoEPError) -> str:
     if isinstance(error, TimedOut):
         return _LONGER
     if target == CPU:
-        return _REINSTALL.format(host.ort_package)
+        return _reinstall(host.ort_package)
     status = status_of(target.kind, host)
+    if status and status.lacks:
+        products = target.spec.libraries.products if target.spec.libraries else ()
+        advice = " ".join(product.by_pip for product in products if product.name in status.lacks)
+        return f"Without {listing(status.lacks)}, only the models that do not need it will run. {advice}"
     plugin = status.plugin if status else None
-    return f"Update the device's driver, and run `pip install --upgrade {plugin or host.ort_package}`."
+    upgrade = how_to_install(plugin or host.ort_package or "onnxruntime", upgrade=True)
+    return f"Update the device's driver. If that does not help, run {upgrade}."
+
+
+def _reinstall(package: str | None) -> str:
+    return f"Uninstall every onnxruntime package, then run {how_to_install(package or 'onnxruntime')}."

@@ -8,21 +8,23 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from autoep import host as this_machine
 from autoep._support.forking import ProcessLock, after_fork
 from autoep.cache.digests import Weights
-from autoep.errors import SessionError
+from autoep.errors import NotStartedError, SessionError
 from autoep.facts.chain import Step
 from autoep.facts.host import Host
 from autoep.facts.versions import is_older
 from autoep.facts.workload import Feed
 from autoep.host.plugins import plugin_devices
 from autoep.providers.base import hooks_for
-from autoep.providers.session import LEVELS, WEIGHTS_FOLDER, config_entry
+from autoep.providers.session import LEVELS, NO_CPU_FALLBACK, WEIGHTS_FOLDER, config_entry
 from autoep.providers.specs import CPU_NAME, SPECS
 from autoep.providers.targets import Target
-from autoep.runtime.checks import shortfall
+from autoep.runtime.checks import dropped, shortfall
 from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.ort import cause_of, import_ort, stdout_to_stderr
+from autoep.runtime.turns import take_turns
 from autoep.selection.availability import obstacle, status_of
 from autoep.selection.decision import Candidate
 
@@ -31,6 +33,12 @@ log = logging.getLogger("autoep")
 _FALLBACK_SWITCH = "1.23"
 _OPTIMISER = re.compile(r"Fusion|Transformer|[Oo]ptimizer|graph_utils|InsertedPrecisionFreeCast")
 _PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR|[Ee]xternal|file size")
+_WRONG_CALL = re.compile("INVALID_ARGUMENT : (Got invalid|Invalid (input|rank|Feed)|Unexpected input)|Required inputs")
+# The machine's state, and not the provider's way with this model.
+_NOT_STARTED = re.compile(
+    r"Failed to load (shared )?library|LoadLibrary failed|out of memory|Failed to allocate memory|ALLOC_FAILED|"
+    r"CUDA failure (3|35|46|100|803|804|999):|cuDNN is (not |un)available"
+)
 _TURNS = ProcessLock()
 _STARTED: set[str] = set()  # the providers that this process has opened
 _INHERITED: set[str] = set()  # those that were opened before it was forked
@@ -46,6 +54,7 @@ class Job(NamedTuple):
     weights: Weights | None = None  # those that the candidates' caches are keyed on
     weights_folder: str | None = None  # where the external data is, if `model` is a copy of a file
     in_background: bool = False  # the application is running meanwhile, so its stdout must stay where it is
+    custom_ops: tuple[str, ...] = ()  # the libraries to register
 
 
 class Opening(NamedTuple):
@@ -72,11 +81,28 @@ def open_candidate(job: Job, candidate: Candidate, how: Opening = _PLAINLY) -> O
     except Exception as error:  # ORT's own errors derive straight from Exception
         alone = len(candidate.providers) == 1 and not _PAST_OPTIMISING.search(str(error))
         if how.save_graph_to or not (alone or _OPTIMISER.search(str(error))):
-            raise SessionError(cause_of(error)) from error
+            raise _failure(cause_of(error), error) from error
         session, candidate = _at_a_lower_level(job, candidate, how, error)
-    if problem := shortfall(session, [_local_name(step, job.host) for step in candidate.providers]):
-        raise SessionError(problem)
-    return Opened(session, candidate)
+    names = [_local_name(step, job.host) for step in candidate.providers]
+    if problem := shortfall(session, names):
+        raise NotStartedError(problem) if dropped(session, names) else SessionError(problem)
+    if any(SPECS[step.provider].runs_alone for step in candidate.providers if step.provider in SPECS):
+        take_turns(session)
+    cautions = {status.caution for status in job.host.providers}  # they have been seen to
+    return Opened(session, candidate._replace(notes=tuple(note for note in candidate.notes if note not in cautions)))
+
+
+def is_not_started(error: BaseException) -> bool:
+    return isinstance(error, NotStartedError) or bool(_NOT_STARTED.search(str(error)))
+
+
+def is_beyond_any_provider(error: SessionError) -> bool:
+    """Whether the file or the inputs were refused before a provider had a say."""
+    return any(pattern.search(str(error.__cause__)) for pattern in (_PAST_OPTIMISING, _WRONG_CALL))
+
+
+def _failure(text: str, cause: Exception) -> SessionError:
+    return NotStartedError(text) if is_not_started(cause) else SessionError(text)
 
 
 def is_lost_to_a_fork(candidate: Candidate) -> bool:
@@ -116,7 +142,8 @@ def _at_a_lower_level(job: Job, candidate: Candidate, how: Opening, error: Excep
 def _create(job: Job, candidate: Candidate, how: Opening, *, force_level: bool = False) -> Any:
     steps, settings = candidate.providers, candidate.settings_for_ort
     if steps[0].provider in SPECS and (problem := obstacle(Target(steps[0].provider), job.host)):
-        raise SessionError(problem)
+        raise NotStartedError(problem)
+    _load_libraries(steps, job.host)
     filled = job.lent.filled(settings, force_level=force_level) if job.lent else nullcontext(settings.to_ort())
     _STARTED.update(step.name for step in steps)
     with filled as options, nullcontext() if job.in_background else _quiet(candidate), _in_turn(steps):
@@ -124,7 +151,9 @@ def _create(job: Job, candidate: Candidate, how: Opening, *, force_level: bool =
             options.add_session_config_entry(WEIGHTS_FOLDER, job.weights_folder)
         if how.save_graph_to:
             _save_graph(options, how.save_graph_to)
-        providers = [(_local_name(step, job.host), dict(step.options)) for step in steps]
+        for library in job.custom_ops:
+            options.register_custom_ops_library(library)
+        providers = [(_local_name(step, job.host), dict(step.options)) for step in _listed(steps, options)]
         if any(_is_session_only(step, job.host) for step in steps):
             _add_by_device(options, steps)
             providers = []
@@ -132,6 +161,22 @@ def _create(job: Job, candidate: Candidate, how: Opening, *, force_level: bool =
         session = session_type(job.model, options, providers=providers or None, enable_fallback=False)
     session.disable_fallback()
     return session
+
+
+def _load_libraries(steps: tuple[Step, ...], host: Host) -> None:
+    for step in steps:
+        if (status := status_of(step.provider, host)) and status.caution:
+            with _TURNS:
+                this_machine.load_packaged_libraries(SPECS[step.provider])
+
+
+def _listed(steps: tuple[Step, ...], options: Any) -> tuple[Step, ...]:
+    """The steps for ORT's list, which may not name the CPU where the options forbid falling back on it."""
+    if config_entry(options, NO_CPU_FALLBACK) != "1":
+        return steps
+    if steps[0].name == CPU_NAME:
+        raise SessionError(f"{NO_CPU_FALLBACK} rules it out. Name an accelerator, or drop that entry.")
+    return tuple(step for step in steps if step.name != CPU_NAME)
 
 
 def _quiet(candidate: Candidate) -> AbstractContextManager[None]:

@@ -16,8 +16,9 @@ from autoep.errors import SessionError
 _LONGEST_CAUSE = 400
 _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : |Exception (?:during initialization:|from) |"
-    r"(?:failed at )?\S+\.(?:cc|cpp|h):\d+:? "
+    r"(?:failed at )?\S+\.(?:cc|cpp|cu|cuh|h)(?::\d+:?|\(\d+\)\S*) "
 )
+_CUDAS_PLACE = re.compile(r" ?; (?:hostname|file|line|expr)=[^;]*?(?= ?;|$)")
 _SIGNATURE = re.compile(r"(?:\w+ )?onnxruntime::[^(\s]*\([^()]*\)(?: const)? ")
 _STDOUT = ProcessLock()
 _REDIRECTED: list[tuple[TextIO, int | None]] = []  # what to put back
@@ -36,7 +37,7 @@ def import_ort() -> Any:
 
 def cause_of(error: BaseException) -> str:
     """An error of ORT's as one line, without C++ paths and signatures. The end of a long one has the cause."""
-    text = " ".join(str(error).split())[-4 * _LONGEST_CAUSE :]
+    text = _CUDAS_PLACE.sub("", " ".join(str(error).split())[-16 * _LONGEST_CAUSE :])[-4 * _LONGEST_CAUSE :]
     if "std::" in text and (tail := text.rpartition("std::")[2].partition("] ")[2]):  # a template's arguments
         text = tail
     text = _SIGNATURE.sub("", _NOISE.sub("", text))

@@ -1,6 +1,7 @@
 """Following a plan to the first candidate that really works."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -22,15 +23,17 @@ from autoep.plan.choices import callers_choices
 from autoep.plan.plan import make_plan
 from autoep.plan.state import PlanState
 from autoep.providers.specs import CPU_NAME
-from autoep.providers.targets import label_of
+from autoep.providers.targets import CPU, label_of
 from autoep.runtime.cache_roots import root_for_plan
 from autoep.runtime.cached import open_cached
 from autoep.runtime.following import check_accelerators, mismatches
 from autoep.runtime.lent_options import LentOptions
-from autoep.runtime.opening import Job, Opened, log, warm
+from autoep.runtime.opening import Job, Opened, is_beyond_any_provider, log, warm
 from autoep.runtime.ort import import_ort
-from autoep.selection.decision import FAILED, Candidate, Reason
+from autoep.selection.decision import FAILED, REQUESTED, Candidate, Decision, Reason
 from autoep.selection.fallback import CallersChoices, with_fallbacks
+
+_ADVICE = re.compile(r"[Pp]lease|[Ii]nstall|drop that")  # the cause already says what to do
 
 
 def runnable(model: ModelArgument) -> str | bytes:
@@ -78,7 +81,7 @@ class Start:
         job, candidates = _keyed(self.job, candidates, source, root_for_plan(state, self.job.host) if wanted else None)
 
         feeds = self.feeds(source, self.warm_up_shapes or state.basis.request.shapes)
-        opened, untried, failures = self._walk(job, candidates, feeds, source)
+        opened, untried, failures = self._walk(job, candidates, feeds, source, state.decision)
         reasons = (*failures, *state.decision.reasons)
         decision = state.decision._replace(candidates=(opened.candidate, *untried), reasons=reasons)
         opened.session.plan = make_plan(PlanState(decision, state.basis, trials=state.trials, choices=choices))
@@ -94,11 +97,12 @@ class Start:
         return make_calls(source, shapes, None if self.warm_up is True else self.warm_up).feeds
 
     def _walk(
-        self, job: Job, candidates: list[Candidate], feeds: list[Feed], source: ModelSource
+        self, job: Job, candidates: list[Candidate], feeds: list[Feed], source: ModelSource, decision: Decision
     ) -> tuple[Opened, list[Candidate], list[Reason]]:
         """The first candidate that works, those after it, and why each before it failed."""
         failures: list[Reason] = []
         causes: list[str] = []
+        cpu_was_asked_for = any(reason.target == CPU.kind for reason in decision.reasons_with_id(REQUESTED))
         while True:
             candidate = _with_leftover_pins(candidates.pop(0), job.lent, source)
             try:
@@ -110,9 +114,14 @@ class Start:
                 failures.append(Reason(FAILED, candidate.head, "exclude", f"It failed. {error}"))
                 causes.append(f"{printable(label_of(candidate.head))} failed. {error}")
                 on_cpu = candidate.providers[0].name == CPU_NAME
-                if on_cpu or self.strict:
-                    fix = _fix(source, feeds) if on_cpu else "Run `autoep doctor`, or drop strict to fall back."
-                    raise SessionError(f"cannot open the model. {' '.join(causes)} {fix}") from error.__cause__
+                if on_cpu and (is_beyond_any_provider(error) or (len(failures) == 1 and cpu_was_asked_for)):
+                    candidates.clear()
+                if self.strict and candidates:
+                    fix = "Run `autoep doctor`, or drop strict to fall back."
+                    raise SessionError(f"cannot open the model. {causes[-1]} {fix}") from error.__cause__
+                if not candidates:
+                    said = " ".join([*causes, *_fixes(source, feeds, causes[-1])])
+                    raise SessionError(f"cannot open the model. {said}") from error.__cause__
                 log.warning("%s Trying %s.", causes[-1], printable(label_of(candidates[0].head)))
 
 
@@ -158,7 +167,11 @@ def _with_leftover_pins(candidate: Candidate, lent: LentOptions | None, source: 
     return noted._replace(session_options=settings)
 
 
-def _fix(source: ModelSource, feeds: list[Feed]) -> str:
+def _fixes(source: ModelSource, feeds: list[Feed], cause: str) -> Sequence[str]:
     if source.content and not source.model.has_all_weights:
-        return "Its weights are in another file, so give the model's path."
-    return "Check the model, and the inputs for warm_up." if feeds else "Check the model."
+        return ["Its weights are in another file, so give the model's path."]
+    if source.model.warnings:
+        return source.model.warnings
+    if _ADVICE.search(cause):
+        return []
+    return ["Check the model, and the inputs for warm_up." if feeds else "Check the model."]

@@ -25,7 +25,7 @@ class Asked(NamedTuple):
 def resolve_names(request: Request, host: Host) -> Asked:
     """Raises `UsageError` for names that make no chain, and `InputError` for a provider that the host cannot use."""
     chain = tuple(config_for(choice, host) for choice in request.provider)
-    _check_chain([config.kind for config in chain])
+    _check_chain([config.kind for config in chain], host)
     for config in chain:
         _check_usable(config, host)
     excluded = frozenset(_target(name, host) for name in request.exclude if not _is_azure(name))
@@ -41,13 +41,13 @@ def config_for(choice: str | Provider, host: Host) -> Provider:
     return filled(target.blank_config(), target.options)
 
 
-def _check_chain(kinds: list[str]) -> None:
+def _check_chain(kinds: list[str], host: Host) -> None:
     if len(set(kinds)) < len(kinds):
         raise UsageError(f"the chain {listing(kinds)} names a provider twice, and ONNX Runtime takes each once.")
     if CPU.kind in kinds[:-1]:
         raise UsageError(f"in the chain {listing(kinds)}, cpu would take every node from those after it. Put it last.")
     for first, second in combinations(kinds, 2):
-        if not may_chain(first, second):
+        if not may_chain(first, second, host.ort_version):
             raise UsageError(f"ONNX Runtime does not allow {first} and {second} in one chain. Leave one out.")
 
 

@@ -2,6 +2,7 @@
 
 from autoep._support.text import with_fix
 from autoep.facts.host import Device, Host, ProviderStatus
+from autoep.providers.base import hooks_for
 from autoep.providers.specs import SPECS
 from autoep.providers.targets import CPU, Target
 
@@ -45,10 +46,22 @@ def obstacle(target: Target, host: Host) -> str | None:
         return f"{cause} {spec.install}"
     if status.problem:
         return with_fix(status.problem, status.fix)
+    unfit = [device_obstacle(target, device, host) for device in devices_for(target, host)]
+    if unfit and all(unfit):
+        return unfit[0]
     emulated = is_emulated(target, host) and target == Target(target.kind).leaves()[0]
     if target.variant and target.hardware and not emulated and not reaches(target.kind, target.hardware, host):
         return f"This host has no {target.hardware.upper()} that {spec.label} can use."
     return None
+
+
+def device_obstacle(target: Target, device: Device, host: Host) -> str | None:
+    """What keeps the host's build of the provider from running on this device, and the fix."""
+    status = status_of(target.kind, host)
+    if status is None or device.compute_capability is None:  # spares importing every provider's config
+        return None
+    found = hooks_for(target.kind).device_obstacle(device, host, status)
+    return with_fix(*found) if found else None
 
 
 def installed_kinds(host: Host) -> list[str]:

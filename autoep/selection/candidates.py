@@ -11,7 +11,8 @@ from autoep.facts.versions import is_older
 from autoep.frozen import FrozenDict
 from autoep.providers.base import Provider, hooks_for
 from autoep.providers.options import filled, ort_key, traits_of
-from autoep.providers.session import SessionConfig
+from autoep.providers.session import NO_CPU_FALLBACK, SessionConfig
+from autoep.providers.targets import CPU
 from autoep.rulebook.situation import Situation
 from autoep.selection.availability import package_to_install, status_of
 from autoep.selection.decision import WANTS_CACHE, Candidate
@@ -69,8 +70,8 @@ def _step(config: Provider, situation: Situation) -> Step:
 
 def _options_with_caches(config: Provider, host: Host) -> dict[str, str]:
     """ORT's options, with a mark for each cache folder that the caller has neither named nor switched off."""
-    marks = {}
-    for cache in hooks_for(config.kind).caches:
+    marks, hooks = {}, hooks_for(config.kind)
+    for cache in hooks.caches if hooks.uses_cache(config) else ():
         too_new = is_older(host.ort_version, traits_of(type(config), cache.folder).get("since", "0"))
         if too_new or (cache.switch and getattr(config, cache.switch) not in (None, cache.on)):
             continue
@@ -100,9 +101,22 @@ def _notes(chain: Chain, session: SessionConfig, situation: Situation) -> Iterat
     could_cache = any(hooks_for(member.target.kind).caches for member in chain)
     if could_cache and situation.request.cache_dir is not None and not situation.has_cache:
         yield "No cache is used, since autoep cannot read all the weights to tell when they change."
+    if (session.config_entries or {}).get(NO_CPU_FALLBACK) == "1":
+        yield f"Under {NO_CPU_FALLBACK}, ONNX Runtime refuses a list that names the CPU. Pass plan[:-1]."
+    for asked in situation.request.provider:
+        if isinstance(asked, Provider) and asked.kind == CPU.kind and (ignored := asked.to_ort()[1]):
+            yield f"ONNX Runtime ignores the options of its CPU provider, so these are left out: {listing(ignored)}."
     for member in chain[:-1]:
+        yield from member.notes
+        if member.target.spec.runs_alone:
+            yield (
+                f"{member.config.label}'s runs must not overlap, even across sessions. Those of autoep.session "
+                "take turns; with a session of your own, hold a lock around each."
+            )
         if _status(member.config, host).session_only:
             yield f"No provider list reaches the {member.config.label} plugin here. Use autoep.session()."
+        if caution := _status(member.config, host).caution:
+            yield caution
         if member.situation.device and member.situation.device.kind == "emulator":
             yield f"{member.config.label} runs on an emulator here, which is good for tests only."
         if caveat := hooks_for(member.target.kind).caveat(member.config, situation.model.precision):

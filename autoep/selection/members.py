@@ -1,22 +1,25 @@
 """One target with its rules matched and its options settled."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import attrs
+
+from autoep._support.text import listing
 from autoep.facts.fit import FitQuery, OperatorList
 from autoep.facts.host import Device
 from autoep.facts.versions import version_key
 from autoep.providers.base import Lowering, Provider, hooks_for
-from autoep.providers.options import filled, set_fields
+from autoep.providers.options import EXTRA, filled, set_fields
 from autoep.providers.targets import Target
 from autoep.rulebook.rule import DeviceTrait, Rule
 from autoep.rulebook.situation import Situation
-from autoep.selection.availability import devices_for, status_of
+from autoep.selection.availability import device_obstacle, devices_for, obstacle, status_of
 from autoep.selection.objections import essential_options, lost_in_handover, refusals, too_low, unsafe_entry
 from autoep.selection.settling import Contest, standing
 
 _MOST_TAKEN_OFF = 99  # the published band, which users' scores rely on
-_FACTS_OF_A_TARGET = ("config", "device", "fit")
+_FACTS_OF_A_TARGET = ("config", "provider", "device", "fit")
 
 
 class Member(NamedTuple):
@@ -29,6 +32,7 @@ class Member(NamedTuple):
     lowerings: tuple[Lowering, ...]
     objection: str | None
     situation: Situation  # with the facts of this target's options, device and fit
+    notes: tuple[str, ...] = ()
 
     @property
     def offer(self) -> Rule | None:
@@ -49,7 +53,7 @@ class Member(NamedTuple):
 
     def follows(self, rule: Rule) -> bool:
         """Whether a rule has an effect. One that only sets options has none if all were overridden."""
-        kept = any(getattr(self.config, name) == value for name, value in rule.options.items())
+        kept = not _flat(rule.options).items().isdisjoint(_flat(set_fields(self.config)).items())
         return kept or bool(rule.score or rule.session) or not rule.options
 
 
@@ -57,7 +61,7 @@ class Matcher:
     """Settles targets in two steps, since options decide the device and the fit that further rules read."""
 
     def __init__(self, rules: Sequence[Rule], situation: Situation, operator_lists: Mapping[str, OperatorList]) -> None:
-        self._situation, self._operator_lists = situation, operator_lists
+        self._rules, self._situation, self._operator_lists = rules, situation, operator_lists
         self.undecided: dict[str, tuple[str, ...]] = {}  # rule id to the unknown facts that hold it back
         self._general = self._firing([rule for rule in rules if not rule.reads(*_FACTS_OF_A_TARGET)], situation)
         self._specific = [rule for rule in rules if rule.reads(*_FACTS_OF_A_TARGET)]
@@ -66,8 +70,12 @@ class Matcher:
         """The target under the rules. Unless it is `wanted`, its fit is judged only while it is in the running."""
         fired = [rule for rule in self._general if rule.covers(target)]
         member = self._settle(target, asked, fired)
-        situation = member.situation
         specific = [rule for rule in self._specific if rule.covers(target)]
+        if choosers := self._firing([rule for rule in specific if rule.prefer_device], member.situation):
+            fired = sorted([*fired, *choosers], key=lambda rule: rule.id)
+            member = self._settle(target, asked, fired)
+        situation = member.situation  # with the device that was chosen, which the other rules are about
+        specific = [rule for rule in specific if not rule.prefer_device]
         cheap = [rule for rule in specific if not _waits_for_fit(rule)]
         for stage in (cheap, list(filter(_waits_for_fit, specific))):
             if more := self._firing(stage, situation):
@@ -75,7 +83,21 @@ class Matcher:
                 member = self._settle(target, asked, fired)
             if not wanted and (member.exclusions or not member.offer):
                 break
-        return member
+        return member._replace(notes=tuple(self._idle_tails(member))) if wanted else member
+
+    def _idle_tails(self, member: Member) -> Iterator[str]:
+        """Where the caller named a provider without the one that the rules put behind it, what that would take."""
+        situation, target = self._situation, member.target
+        offers = [rule for rule in self._rules if rule.covers(target)] if situation.requested == {target.kind} else []
+        for tail in dict.fromkeys(tail for rule in offers for tail in rule.then):
+            if obstacle(tail, situation.host) is None and (left := _left_operators(member)):
+                follower = self.settle(tail, tail.blank_config())
+                taken = [op for op in left if op not in _left_operators(follower)]
+                if taken and not follower.objection:
+                    yield (
+                        f"{target.label} leaves {listing(taken, 4)} to the CPU, where {tail.label} would take that. "
+                        f"To put {tail.label} behind it, give provider={target.kind},{tail.kind}."
+                    )
 
     def _firing(self, rules: Sequence[Rule], situation: Situation) -> list[Rule]:
         firing = []
@@ -90,17 +112,18 @@ class Matcher:
     def _settle(self, target: Target, asked: Provider, fired: Sequence[Rule]) -> Member:
         """Fill what `asked` leaves unset. A rule whose option ORT or the precision level forbids is dropped."""
         situation, hooks = self._situation, hooks_for(target.kind)
-        given, devices = set_fields(asked), devices_for(target, situation.host)
+        given, devices = _flat(set_fields(asked)), devices_for(target, situation.host)
         dropped = {rule.id: (rule, why) for rule in fired if (why := unsafe_entry(rule, situation.request))}
         contest = Contest((rule, _settings_of(rule, given)) for rule in fired if rule.id not in dropped)
         while True:
             winners = contest.winners()
-            config = _configured(target, asked, contest.values(), devices, situation)
+            config = self._configured(target, asked, contest.values(), devices)
             index = hooks.device_index(config, devices)
             device = devices[index] if index < len(devices) else None
             # Reading the model's precision costs a pass over the graph, so first ask about the worst case.
             may_lower = hooks.lowerings(config, None, device)
             lowerings = hooks.lowerings(config, situation.model.precision, device) if may_lower else []
+            lowerings += _cut_integers(config, lowerings, situation)
             objections = [
                 *refusals(config, devices, device, situation),
                 *lost_in_handover(config, situation),
@@ -121,9 +144,37 @@ class Matcher:
             device=device,
             device_count=len(devices),
             fit_query=self._fit_query(config, rules),
+            status=status_of(target.kind, situation.host),
+            refused_operators=frozenset(hooks.refused_operators(config)),
         )
         objection = objections[0].text if objections else None
         return Member(target, config, rules, tuple(dropped.values()), tuple(lowerings), objection, own_situation)
+
+    def _configured(self, target: Target, asked: Provider, settings: dict[str, Any], devices: list[Device]) -> Provider:
+        situation, hooks, preferred = self._situation, hooks_for(target.kind), settings.pop("prefer_device", ())
+        config = _with_settings(asked, {**target.options, **settings})
+        if preferred and len(devices) > 1:
+            usable = [device for device in devices if self._suits(target, device)] or devices
+            best = max(usable, key=lambda device: [_merit(device, trait) for trait in preferred])
+            config = hooks.on_device(config, devices.index(best))
+        profiled = hooks.with_sizes(config, situation.sizes)
+        if profiled is not config and not self._is_fed_by_another(config):  # those inputs would need profiles too
+            config = profiled
+        if situation.request.accepts == "names":
+            kept = [*target.options, *essential_options(config)]
+            return type(config)(**{name: getattr(config, name) for name in kept})
+        return config
+
+    def _suits(self, target: Target, device: Device) -> bool:
+        """Whether the build runs on the device, and no rule about devices keeps the target off it."""
+        there = self._situation._replace(device=device, status=status_of(target.kind, self._situation.host))
+        rules = [rule for rule in self._specific if rule.reads("device") and not rule.reads("config", "fit")]
+        is_excluded = any(rule.effect == "exclude" and rule.covers(target) and rule.fires(there) for rule in rules)
+        return not (is_excluded or device_obstacle(target, device, there.host))
+
+    def _is_fed_by_another(self, config: Provider) -> bool | None:
+        refused = frozenset(hooks_for(config.kind).refused_operators(config))
+        return self._situation._replace(fit_query=self._fit_query(config, ()), refused_operators=refused).inner_inputs
 
     def _fit_query(self, config: Provider, rules: Sequence[Rule]) -> FitQuery | None:
         placement, host, sizes = hooks_for(config.kind).placement(config), self._situation.host, self._situation.sizes
@@ -146,23 +197,34 @@ def _waits_for_fit(rule: Rule) -> bool:
 
 
 def _settings_of(rule: Rule, given: Mapping[str, object]) -> dict[str, object]:
-    settings = {name: value for name, value in rule.options.items() if name not in given}
+    settings = {name: value for name, value in _flat(rule.options).items() if name not in given}
     return settings | {"prefer_device": rule.prefer_device} if rule.prefer_device else settings
 
 
-def _configured(
-    target: Target, asked: Provider, settings: dict[str, Any], devices: Sequence[Device], situation: Situation
-) -> Provider:
-    hooks, preferred = hooks_for(target.kind), settings.pop("prefer_device", ())
-    config = filled(asked, {**target.options, **settings})
-    if preferred and len(devices) > 1:
-        best = max(devices, key=lambda device: [_merit(device, trait) for trait in preferred])
-        config = hooks.on_device(config, devices.index(best))
-    config = hooks.with_sizes(config, situation.sizes)
-    if situation.request.accepts == "names":
-        kept = [*target.options, *essential_options(config)]
-        return type(config)(**{name: getattr(config, name) for name in kept})
-    return config
+def _flat(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options with each key of `extra` apart, since each is settled for itself."""
+    extras = {f"{EXTRA}.{key}": value for key, value in options.get(EXTRA, {}).items()}
+    return {name: value for name, value in options.items() if name != EXTRA} | extras
+
+
+def _with_settings(asked: Provider, settings: Mapping[str, Any]) -> Provider:
+    extras = {name.partition(".")[2]: value for name, value in settings.items() if "." in name}
+    config = filled(asked, {name: value for name, value in settings.items() if "." not in name})
+    return attrs.evolve(config, extra={**(asked.extra or {}), **extras}) if extras else config
+
+
+def _cut_integers(config: Provider, named: Sequence[Lowering], situation: Situation) -> list[Lowering]:
+    if not hooks_for(config.kind).cuts_integers(config) or any("int64" in lowering.text for lowering in named):
+        return []
+    has_wide_integers = situation.model.wide_integers in ("possible", "certain")
+    return [Lowering(f"{config.label} cuts int64 to 32 bits", "native", ())] if has_wide_integers else []
+
+
+def _left_operators(member: Member) -> list[str]:
+    situation = member.situation
+    fit = situation.model.fit(situation.fit_query) if situation.fit_query else None
+    refused = [op for op in situation.model.operators or () if op in situation.refused_operators]
+    return list(dict.fromkeys([*(fit.cuts if fit else ()), *refused]))
 
 
 def _merit(device: Device, trait: DeviceTrait) -> object:

@@ -9,10 +9,11 @@ from autoep.facts.versions import is_older
 from autoep.facts.workload import PRECISION_LEVELS, PrecisionLevel
 from autoep.providers.base import Lowering, Objection, Provider, hooks_for
 from autoep.providers.options import GRAPH_CAPTURE, set_fields, traits_of
+from autoep.providers.targets import Target
 from autoep.request import Request
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.situation import Situation
-from autoep.selection.availability import reaches, status_of
+from autoep.selection.availability import device_obstacle, reaches, status_of
 
 _DEVICE_OPTIONS = ("device_id", "device_type")
 
@@ -23,6 +24,8 @@ def refusals(
     """What this host's ORT would answer by silently falling back."""
     hooks, version = hooks_for(config.kind), situation.host.ort_version
     yield from hooks.conflicts(config, device)
+    if (status := status_of(config.kind, situation.host)) and (found := hooks.build_obstacle(config, status)):
+        yield found
     for name, value in set_fields(config).items():
         traits = traits_of(type(config), name)
         if (since := traits.get("since")) and is_older(version, since):
@@ -34,6 +37,8 @@ def refusals(
         index = hooks.device_index(config, devices)
         text = f"This host has no device {index}; its highest device_id is {len(devices) - 1}."
         yield Objection(text, _DEVICE_OPTIONS)
+    if device and (unfit := device_obstacle(Target(config.kind), device, situation.host)):
+        yield Objection(unfit, _DEVICE_OPTIONS)
     for hardware in hooks.named_hardware(config):
         if not reaches(config.kind, hardware, situation.host):
             yield Objection(f"This host has no {hardware.upper()} that {config.label} can use.", _DEVICE_OPTIONS)

@@ -3,6 +3,7 @@
 import hashlib
 from typing import Any
 
+from autoep.facts.host import Device
 from autoep.rulebook.rule import TUNED
 from autoep.rulebook.situation import Situation
 
@@ -37,6 +38,11 @@ def binding(situation: Situation) -> Table:
             "pinned_axes": bool(situation.sizes.pins),
         },
     }
+
+
+def on_device(when: Table, device: Device | None) -> Table:
+    """The binding, naming the device that was measured. A result's id is that of the binding without it."""
+    return when | {"host": when["host"] | {"device_names": device.name}} if device else when
 
 
 def result_id(when: Table, forced: str | None) -> str:

@@ -8,13 +8,14 @@ from attrs import evolve
 from autoep._support.files import shipped_rules
 from autoep._support.text import counted
 from autoep.errors import AutoEPError
+from autoep.facts.host import Device
 from autoep.providers.targets import CPU, Target, target_named
 from autoep.rulebook.loader import shipped_file
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.situation import situation_of
 from autoep.rulebook.tables import read_rule
 from autoep.selection.asked import resolve_names
-from autoep.selection.availability import is_emulated, usable_targets
+from autoep.selection.availability import devices_for, is_emulated, usable_targets
 from autoep.selection.decide import decide
 from autoep.selection.decision import Candidate, Decision
 from autoep.selection.problem import Problem
@@ -32,6 +33,7 @@ class Contender(NamedTuple):
     tables: tuple[Table, ...]
     candidate: Candidate
     reserve: bool = False  # the caller named another provider, so it wins only if that one cannot
+    device: Device | None = None
 
 
 class Lineup:
@@ -84,12 +86,16 @@ class Lineup:
             except AutoEPError:
                 return None
             if decision.chosen.head == str(target):
-                return Contender(label, tables, decision.chosen, reserve)
+                return Contender(label, tables, decision.chosen, reserve, self._device_of(target, decision.chosen))
             against = self._exclusions(target, decision)
             if not all(map(self._may_override, against)) or {rule.id for rule in against} <= set(despite):
                 return None
             despite = sorted({rule.id for rule in against})
         return None
+
+    def _device_of(self, target: Target, candidate: Candidate) -> Device | None:
+        devices = devices_for(target, self._problem.host) if target.hardware else []
+        return next((device for device in devices if candidate.device in (None, device.name)), None)
 
     def _may_override(self, rule: Rule) -> bool:
         """A ban in the user's own file is a decision, and not a guess to be checked."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import attrs
 
-from autoep.errors import SessionError
+from autoep.errors import NotStartedError, SessionError
 from autoep.facts.trials import Trial, Verdict
 from autoep.facts.workload import Goal
-from autoep.runtime.child import Child, ChildDied, TimedOut
+from autoep.runtime.child import Child, ChildDied, Killed, TimedOut
 from autoep.runtime.opening import Job
 from autoep.runtime.worker import Start, Timing
 from autoep.samples.comparison import OutputDifference
@@ -38,6 +38,11 @@ class Runner:
     verdict: Verdict | None = None  # None while it is in the race
     detail: str = ""
     pace: float = 0  # how long its last turn took
+    could_not_start: bool = False  # through no fault of its own, so that it has not lost
+
+    def fail(self, error: SessionError) -> None:
+        self.could_not_start = isinstance(error, NotStartedError | Killed)
+        self.retire("not tried" if self.could_not_start else _verdict_on(error), str(error))
 
     def retire(self, verdict: Verdict, detail: str = "") -> None:
         self.verdict, self.detail = verdict, detail
@@ -126,7 +131,7 @@ class Race:
         except SessionError as error:
             if is_reference:
                 raise
-            runner.retire(_verdict_on(error), str(error))
+            runner.fail(error)
             return
         if is_reference:
             self._least_limit = time.monotonic() - began
@@ -174,7 +179,7 @@ class Race:
             taken: Timing = runner.child.call("time", seconds, limit=min(limit, self._left()))
         except SessionError as error:
             if not (isinstance(error, TimedOut) and self._left() < 0.05):  # the budget's end is no fault of its own
-                runner.retire(_verdict_on(error), str(error))
+                runner.fail(error)
             return
         runner.timings.append(taken)
         passes = [sum(taken.calls[at : at + len(self.feeds)]) for at in range(0, len(taken.calls), len(self.feeds))]

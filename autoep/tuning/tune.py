@@ -1,7 +1,9 @@
 """`autoep.tune`: the measured plan."""
 
 import math
+import os
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -13,7 +15,7 @@ from autoep._support.text import listing, printable, quoted
 from autoep.cache.attach import attach_caches, with_folders, without_caches, without_folders
 from autoep.cache.digests import digest_weights
 from autoep.cache.keys import KeyParts
-from autoep.errors import InputError, SessionError, UsageError
+from autoep.errors import InputError, MissingFileError, SessionError, UsageError
 from autoep.facts.model import ModelHints
 from autoep.facts.shapes import shape_text
 from autoep.facts.trials import Trial
@@ -36,7 +38,7 @@ from autoep.samples.given import GivenArgument
 from autoep.selection.decide import decide
 from autoep.selection.decision import Decision
 from autoep.selection.problem import Problem
-from autoep.tuning.binding import Table
+from autoep.tuning.binding import Table, on_device
 from autoep.tuning.contenders import Contender, Lineup
 from autoep.tuning.race import Progress, Race, Runner
 from autoep.tuning.saving import check_savable, save_rules
@@ -52,6 +54,7 @@ def tune(
     inputs: GivenArgument | None = None,
     budget: float = BUDGET,
     save: StrPath | None = None,
+    custom_ops: StrPath | Sequence[StrPath] = (),
     **select_arguments: Any,
 ) -> Plan:
     """Try the candidates on this machine, each in a child process, and return the plan that did best at `goal`.
@@ -64,9 +67,10 @@ def tune(
         inputs: A mapping of name to array, a list of them, or an `.npz` file. Those left out are made.
         budget: The seconds that it may take in all.
         save: A rule file to add the winner to, for `select(rules=...)`.
+        custom_ops: The library, or libraries, of the model's custom operators.
         select_arguments: As for `select`, but for `host`. `cache_dir` defaults to the user's cache folder.
     """
-    return measure(model, inputs, budget, save, select_arguments, progress=lambda _: None)
+    return measure(model, inputs, budget, save, select_arguments, progress=lambda _: None, custom_ops=custom_ops)
 
 
 def measure(
@@ -76,6 +80,7 @@ def measure(
     save: StrPath | None,
     select_arguments: dict[str, Any],
     progress: Progress,
+    custom_ops: StrPath | Sequence[StrPath] = (),
 ) -> Plan:
     if isinstance(budget, bool) or not isinstance(budget, int | float) or not 0 < budget <= 86_400:
         raise UsageError(f"budget: expected seconds, above 0 and at most a day; got {quoted(budget)}.")
@@ -86,7 +91,8 @@ def measure(
     source = open_model(for_ort)
     problem = arguments.problem(api.analyse(source))
     lineup = Lineup(problem)
-    job, contenders = _with_caches(Job(for_ort, problem.host), lineup.contenders(), problem, source)
+    job = Job(for_ort, problem.host, custom_ops=_libraries(custom_ops))
+    job, contenders = _with_caches(job, lineup.contenders(), problem, source)
     if save is not None:
         check_savable(save, contenders[0].tables)
     import_ort()
@@ -105,11 +111,35 @@ def measure(
     measured = lineup.problem_with(tables, reserve=winner.contender.reserve)
     decision, untried = decide(measured), runners[0].verdict == "not tried" and not runners[0].starts
     if untried or decision.chosen.head != winner.contender.candidate.head:
-        raise SessionError(f"a budget of {budget:g} s is too short to try what the rules prefer. Raise it.")
+        raise SessionError(_why_unsettled(runners, decision, budget))
     if save is not None:
         save_rules(save, tables)
     decision = attach_caches(_noting_unmeasured(decision, runners), measured, source)
     return make_plan(PlanState(decision, measured, trials=trials))
+
+
+def _libraries(custom_ops: object) -> tuple[str, ...]:
+    found = []
+    for path in custom_ops if isinstance(custom_ops, list | tuple) else [custom_ops]:
+        if not isinstance(path, str | os.PathLike):
+            raise UsageError(f"custom_ops: expected the path of a library, or a list of them; got {quoted(path)}.")
+        if not os.path.isfile(path):
+            raise MissingFileError(
+                f"custom_ops: there is no library at {printable(os.fsdecode(path))}. Check the path."
+            )
+        found.append(os.path.abspath(os.fsdecode(path)))
+    return tuple(found)
+
+
+def _why_unsettled(runners: list[Runner], decision: Decision, budget: float) -> str:
+    heads = (runners[0].contender.candidate.head, decision.chosen.head)
+    for runner in runners:
+        if runner.could_not_start and runner.contender.candidate.head in heads:
+            return (
+                f"{runner.contender.label}, which the rules prefer, could not be started, so nothing is settled or "
+                f"saved. {runner.detail} Run `autoep doctor`."
+            )
+    return f"a budget of {budget:g} s is too short to try what the rules prefer. Raise it."
 
 
 def _with_caches(
@@ -117,7 +147,8 @@ def _with_caches(
 ) -> tuple[Job, list[Contender]]:
     root = problem.request.cache_dir
     contenders = [contender._replace(candidate=without_folders(contender.candidate)) for contender in contenders]
-    if root is None or not problem.model.is_cacheable or not any(one.candidate.wants_cache for one in contenders):
+    is_cacheable = problem.model.is_cacheable and not job.custom_ops  # no key covers their code
+    if root is None or not is_cacheable or not any(one.candidate.wants_cache for one in contenders):
         return job, [contender._replace(candidate=without_caches(contender.candidate)) for contender in contenders]
     weights = digest_weights(source, root)
     parts = KeyParts(root, weights.sha256, problem.host)
@@ -140,18 +171,22 @@ def _run(race: Race, contenders: list[Contender], budget: float, calls: Calls) -
 
 
 def _noting_unmeasured(decision: Decision, runners: list[Runner]) -> Decision:
-    short = [
-        runner.contender.label for runner in runners if runner.verdict in _UNMEASURED and not runner.contender.reserve
-    ]
-    if not short:
-        return decision
-    note = f"Not measured within the budget: {'; '.join(short)}. A larger one may change the result."
-    return decision._replace(candidates=(decision.chosen.with_notes(note), *decision.candidates[1:]))
+    unmeasured = [runner for runner in runners if runner.verdict in _UNMEASURED and not runner.contender.reserve]
+    notes = []
+    if short := [runner.contender.label for runner in unmeasured if not runner.could_not_start]:
+        notes.append(f"Not measured within the budget: {'; '.join(short)}. A larger one may change the result.")
+    if failed := [runner.contender.label for runner in unmeasured if runner.could_not_start]:
+        notes.append(f"Not measured, since it could not be started: {'; '.join(failed)}. Run `autoep doctor`.")
+    return decision._replace(candidates=(decision.chosen.with_notes(*notes), *decision.candidates[1:]))
 
 
 def _result(winner: Runner, runners: list[Runner], reason: str) -> list[Table]:
     """The winner's rules. When that is the CPU, they lower only the targets that were really tried."""
-    own, *against = (_with_reason(table, reason) for table in winner.contender.tables)
+    device = next(filter(None, (runner.contender.device for runner in (winner, *runners) if runner.starts)), None)
+    if device:
+        reason = f"{reason.removesuffix('.')}, on the {device.name}."
+    tables = (table | {"when": on_device(table["when"], device)} for table in winner.contender.tables)
+    own, *against = (_with_reason(table, reason) for table in tables)
     if (level := winner.starts[0].level) != winner.contender.candidate.session_options.graph_optimization_level:
         own["session"] = {**own.get("session", {}), "graph_optimization_level": level}
     tried = {runner.contender.candidate.head for runner in runners if runner.verdict != "not tried"}

@@ -9,7 +9,7 @@ from autoep.host import amd, built_in, cgroups, linux, sysfs
 from autoep.host.machine import Machine
 from autoep.host.probe import usable_cores
 from autoep.host.runtime import Runtime
-from autoep.providers.specs import SPEC_BY_ORT_NAME, SPECS
+from autoep.providers.specs import SPEC_BY_ORT_NAME
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="PCI addresses are no file names on Windows")
 
@@ -153,20 +153,16 @@ def test_a_jetson_is_integrated(tree):
 
 
 @pytest.mark.parametrize(
-    ("files", "lacks_gpu", "loadable", "problem"),
+    ("files", "lacks_gpu", "problem"),
     [
-        ({}, True, [], "No AMD GPU was found."),
-        ({}, False, [], "/dev/kfd is missing."),
-        ({"dev/kfd": ""}, False, [], "libamdhip64.so.7 does not load."),
-        ({"dev/kfd": ""}, False, ["libamdhip64.so.6"], "libmigraphx_c.so.3 does not load."),
-        ({"dev/kfd": ""}, False, ["/opt/rocm/lib/libamdhip64.so.7", "libmigraphx_c.so.3"], None),
-        ({"dev/dxg": ""}, True, ["libamdhip64.so.7", "libmigraphx_c.so.3"], None),
+        ({}, True, "No AMD GPU was found."),
+        ({}, False, "/dev/kfd is missing."),
+        ({"dev/kfd": ""}, False, None),
+        ({"dev/dxg": ""}, True, None),
     ],
 )
-def test_migraphx_needs_its_driver_and_libraries(tree, monkeypatch, files, lacks_gpu, loadable, problem):
-    root = tree(files)
-    monkeypatch.setattr(built_in, "loads", loadable.__contains__)
-    found = amd.obstacle(lacks_gpu=lacks_gpu, root=root) or built_in.library_obstacle(SPECS["migraphx"].libraries)
+def test_an_amd_gpu_needs_its_driver(tree, files, lacks_gpu, problem):
+    found = amd.obstacle(lacks_gpu=lacks_gpu, root=tree(files))
     assert (found and found.problem) == problem
 
 

@@ -10,13 +10,12 @@ import pytest
 from autoep import Host
 from autoep.facts.host import Device
 from autoep.host import nvidia
-from autoep.providers import nvidia_libraries
 from tests.support.commands import run_autoep
 
 NVML = """
 #include <string.h>
 #define FIRST(h) ((long)h == 0x100000000L)
-int START(unsigned flags) { return 0; }
+int START(unsigned flags) { return STATUS; }
 int nvmlShutdown(void) { return 0; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = 2; return 0; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned i, void **handle) { *handle = (void *)(0x100000000L + i); return 0; }
@@ -29,8 +28,6 @@ GPU_WHEEL = """
 __version__ = "1.32.0"
 def get_available_providers(): return ["TensorrtExecutionProvider", "CUDAExecutionProvider", "CPUExecutionProvider"]
 """
-CUDA_13 = ["libcudart.so.13", "libcublasLt.so.13", "libcublas.so.13", "libcurand.so.10"]
-CUDNN, TENSORRT = ["libcudnn.so.9"], ["libnvinfer.so.10", "libnvonnxparser.so.10"]
 INTEL = Device("gpu", "intel", "Iris", integrated=True)
 OLD, SMALL, TWIN, LARGE = GPUS = [
     Device("gpu", "nvidia", name, memory, capability, integrated=False)
@@ -49,6 +46,10 @@ linux_names = pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's l
         ({"CUDA_VISIBLE_DEVICES": "0", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, (OLD,)),
         ({"CUDA_VISIBLE_DEVICES": "1,7,0"}, (SMALL,)),
         ({"CUDA_VISIBLE_DEVICES": "GPU-tw,GPU-"}, (TWIN,)),
+        ({"CUDA_VISIBLE_DEVICES": "0 1"}, (LARGE,)),
+        ({"CUDA_VISIBLE_DEVICES": "01,+2gpu"}, (SMALL, TWIN)),
+        ({"CUDA_VISIBLE_DEVICES": "0,1,0"}, ()),
+        ({"CUDA_VISIBLE_DEVICES": "GPU-old,GPU-ol"}, ()),
         ({"CUDA_VISIBLE_DEVICES": "-1"}, ()),
         ({"CUDA_VISIBLE_DEVICES": ""}, ()),
     ],
@@ -67,42 +68,6 @@ def test_the_drivers_gpus_replace_those_of_the_system():
 
 
 @linux_names
-@pytest.mark.parametrize(
-    ("system", "pip", "problem", "fix"),
-    [
-        ([], [], "libcudart.so.13 does not load.", "onnxruntime-gpu[cuda,cudnn]"),
-        (["libcudart.so.12"], [], "needs CUDA 13, and CUDA 12 is installed", "onnxruntime-gpu<1.27"),
-        ([], ["nvidia/cuda_runtime/lib/libcudart.so.12"], "needs CUDA 13, and CUDA 12 is installed", "pip install"),
-        ([], [f"nvidia/cu13/lib/{each}" for each in CUDA_13], "only as a pip package", "preload_dlls() first"),
-        ([], ["nvidia/cu13/lib/libcudart.so.13"], "libcublasLt.so.13 does not load.", "pip install"),
-        (CUDA_13, [], "libcudnn.so.9 does not load.", "cudnn"),
-        ([*CUDA_13, "libcudnn.so.8"], [], "needs cuDNN 9, and cuDNN 8 is installed", "cudnn"),
-        (CUDA_13 + CUDNN, [], "libnvinfer.so.10 does not load.", "tensorrt-cu13"),
-        (CUDA_13 + CUDNN, [f"tensorrt_libs/{each}" for each in TENSORRT], "only as a pip package", "Import tensorrt"),
-        ([*CUDA_13, *CUDNN, "libnvinfer.so.8"], [], "needs TensorRT 10, and TensorRT 8 is installed", "TensorRT 10"),
-    ],
-)
-def test_a_missing_library_has_a_cause_and_a_fix(save, tmp_path, monkeypatch, system, pip, problem, fix):
-    for file in pip:
-        save("", file)
-    with monkeypatch.context() as patch:
-        patch.setattr(sys, "path", [str(tmp_path)])
-        patch.setattr(nvidia_libraries, "loads", system.__contains__)
-        found = nvidia_libraries.library_obstacle({"__version__": "1.32.0", "cuda_version": "13.0"}, tensorrt=True)
-    assert problem in found[0]
-    assert fix in found[1]
-
-
-@linux_names
-@pytest.mark.parametrize(("version", "cuda_version", "missing"), [("1.32.0", None, None), ("1.27.0", "13.0", "cufft")])
-def test_the_libraries_follow_the_build(monkeypatch, version, cuda_version, missing):
-    monkeypatch.setattr(nvidia_libraries, "loads", (CUDA_13 + CUDNN).__contains__)
-    monkeypatch.setattr(nvidia_libraries, "is_in_pip_package", lambda library: False)
-    found = nvidia_libraries.library_obstacle({"__version__": version, "cuda_version": cuda_version}, tensorrt=False)
-    assert missing in found[0] if missing else found is None
-
-
-@linux_names
 @pytest.mark.skipif(not shutil.which("cc"), reason="builds stand-in libraries with cc")
 @pytest.mark.parametrize(
     ("start", "visible", "devices", "problems"),
@@ -110,18 +75,16 @@ def test_the_libraries_follow_the_build(monkeypatch, version, cuda_version, miss
         ("nvmlInitWithFlags", "0,1", ["A", "B"], ["libnvinfer.so.10 does not load.", None]),
         ("nvmlInit_v2", "GPU-bb", ["B"], ["libnvinfer.so.10 does not load.", None]),
         ("nvmlInitWithFlags", "", [], ["No NVIDIA GPU is visible."] * 2),
+        ("nvmlInitWithFlags", "mismatch", [], ["The NVIDIA driver's libraries do not match its kernel module."] * 2),
     ],
 )
 def test_the_whole_probe_against_stand_in_libraries(save, tmp_path, start, visible, devices, problems):
     save(GPU_WHEEL, "onnxruntime/__init__.py")
     save("package_name = 'onnxruntime-gpu'\ncuda_version = '13.0'\n", "onnxruntime/capi/build_and_package_info.py")
     save("not a library", "libnvinfer.so.10")
-    subprocess.run(
-        ["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", save(NVML.replace("START", start), "nvml.c")],
-        check=True,
-    )
-    for library in CUDA_13 + CUDNN:
-        shutil.copy(tmp_path / "libnvidia-ml.so.1", tmp_path / library)
+    source = save(NVML.replace("START", start).replace("STATUS", "18" if visible == "mismatch" else "0"), "nvml.c")
+    subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "libnvidia-ml.so.1", source], check=True)
+    shutil.copy(tmp_path / "libnvidia-ml.so.1", tmp_path / "libcudart.so.13")
     before = f"sys.path.insert(0, {str(tmp_path)!r})"
     done = run_autoep("host", "--json", before=before, LD_LIBRARY_PATH=str(tmp_path), CUDA_VISIBLE_DEVICES=visible)
     host = Host.from_dict(json.loads(done.stdout))

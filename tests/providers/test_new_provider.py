@@ -21,7 +21,7 @@ SPEC = """    ProviderSpec(
         operator_lists=("toy",),
         hardware="npu",
         traits=("compiler", "static-only"),
-        libraries=Libraries((("LIBRARY",),), "/opt/toy", "Install the toy driver."),
+        libraries=vendor_libraries.Libraries((("LIBRARY",),), "/opt/toy", "Install the toy driver."),
     ),
 """
 CONFIG = """

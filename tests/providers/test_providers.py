@@ -138,7 +138,7 @@ def test_an_unknown_keyword_lists_the_real_ones():
     [
         (providers.DirectMl(disable_metacommands=True), {"disable_metacommands": "True"}),
         (providers.OpenVino(enable_qdq_optimizer=False), {"enable_qdq_optimizer": "False"}),
-        (providers.MiGraphX(migraphx_fp16_enable=True), {"migraphx_fp16_enable": "1"}),
+        (providers.MiGraphX(migraphx_fp16_enable=True), {"migraphx_fp16_enable": "True"}),
         (providers.Rocm(tunable_op_enable=True), {"tunable_op_enable": "1"}),
         (providers.WebGpu(enable_int64=True, preferred_layout="nchw"), {"enableInt64": "1", "preferredLayout": "NCHW"}),
         (providers.TensorRtRtx(), {"enable_cuda_graph": "0"}),

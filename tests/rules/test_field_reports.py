@@ -59,8 +59,8 @@ def test_a_gpu_with_only_the_cpu_wheel_is_told_what_to_install():
 
 def test_cuda_keeps_its_options_when_tensorrt_does_not_load(tmp_path):
     """https://github.com/facefusion/facefusion/issues/187"""
-    plan = autoep.select(cnn(), host="linux-cuda", cache_dir=tmp_path, goal="memory")
-    assert plan[:-1] == [("CUDAExecutionProvider", {"cudnn_conv_use_max_workspace": "0"})]
+    plan = autoep.select(cnn(), host="linux-cuda", cache_dir=tmp_path, precision="full")
+    assert plan[:-1] == [("CUDAExecutionProvider", {"use_tf32": "0"})]
 
 
 def test_directml_asks_for_the_fast_adapter_and_shows_it():

@@ -22,6 +22,7 @@ from autoep.rulebook.conditions import all_hold
 from autoep.rulebook.loader import Rules, shipped_rules_for
 from autoep.rulebook.situation import situation_of
 from autoep.selection.availability import usable_targets
+from tests.support import hazards
 from tests.support.graphs import cnn, cut_by, parse, weight
 from tests.support.rule_files import loaded
 
@@ -50,6 +51,9 @@ HOSTS = [
     like("linux-cuda", devices=(nvidia("7.5"), nvidia("8.9"))),
     like("windows-rtx", devices=(nvidia("12.0"),), ort_version="1.23.0"),
     like("windows-rtx", devices=(nvidia("9.0"),)),
+    like("linux-cuda", ort_version="1.18.1"),
+    like("linux-cuda", providers=(ProviderStatus("CUDAExecutionProvider", lacks=("cuDNN",)),)),
+    like("apple-m2", ort_version="1.24.2"),
     like("apple-m2", os_version="26.0"),
     like("ryzen-ai", devices=(Device("npu", "amd", "NPU", family="phoenix"),)),
 ]
@@ -101,6 +105,8 @@ GRAPHS = [
     cut_by("Det", 5),
     cut_by("Det", 30),
     parse("(float[512,512] x) => (float y) { y = Det(x) }"),
+    cut_by("Det", 1, shape="n,32,64,64"),
+    *hazards.ALL,
     parse(
         f"(float[64,64] x, bool c) => (float[64,64] y) {{ y = If<{BRANCHES}>(c) }}",
         w=weight(64, 64),
@@ -118,6 +124,12 @@ WORKLOADS = [
     )
     for cache_dir in (None, _CACHE.name)
 ]
+OF_A_TARGET = ("config.", "provider.", "device.", "fit.")
+OF_A_GRAPH = (
+    "fit.",
+    *(f"model.{name}" for name in ("stale_shapes", "sized_by_data", "external_data", "wide_integers")),
+    *(f"model.{name}" for name in ("product_rank", "inner_reductions", "macs_per_looped_node")),
+)
 # Shown in the explanation, and meant to change nothing else.
 ADVICE = {"shapes.free-image-size", "cpu.int8-saturation", "apple.ane-format", "apple.nothing-known"}
 FOR_ROUTES = {"shapes.route"}  # `select` never asks for one, so tests/adapting has these
@@ -143,10 +155,12 @@ def calls_that_may_fire(*rules):
 
 
 def calls_on(host, rules):
-    general = [each for rule in rules for each in rule.when if not each.fact.startswith(("config.", "device.", "fit."))]
-    for graph in GRAPHS if any(rule.reads("fit") or "model.stale_shapes" in rule.facts for rule in rules) else ():
-        if all_hold(general, situation_of(analyse(open_model(graph)), host, Request(hints={"size_mb": 50}))):
-            yield {"model": graph, "host": host, "hints": {"size_mb": 50}}
+    general = [each for rule in rules for each in rule.when if not each.fact.startswith(OF_A_TARGET)]
+    needs_a_graph = any(fact.startswith(OF_A_GRAPH) for rule in rules for fact in rule.facts)
+    for graph, shapes in product(GRAPHS if needs_a_graph else (), ({}, {"n": 2}, {"n": Range(1, 2, 4)})):
+        model, call = analyse(open_model(graph)), {"hints": {"size_mb": 50}, "shapes": shapes}
+        if (not shapes or not model.static_shapes) and all_hold(general, situation_of(model, host, Request(**call))):
+            yield {"model": graph, "host": host, **call}
     for model, call, now in situations(host):
         if all_hold(general, now) and not any(all_hold(each, now) for rule in rules for each in rule.unless):
             yield {"model": model, "host": host, **call}

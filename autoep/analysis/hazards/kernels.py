@@ -1,8 +1,9 @@
-"""What a call asks of a provider's kernels: the ranks that they read, and how often they start."""
+"""What a call asks of a provider's kernels: the ranks and axes that they work on, and how often they start."""
 
 from collections.abc import Iterable
 
 from autoep.graph import operators as ops
+from autoep.graph.tracing.call import Call
 from autoep.graph.tracing.trace import Trace
 from autoep.graph.types import Graph, Node
 
@@ -36,3 +37,19 @@ def _trips(loop: Node, trace: Trace) -> int:
         return shape[0] if shape else 0
     limit = trace.values.get(loop.input(0))
     return int(limit.data[0]) if limit and limit.data and 0 < limit.data[0] <= _MOST_TRIPS else 0
+
+
+def find_inner_reductions(nodes: Iterable[Node], trace: Trace) -> frozenset[str]:
+    """The operators that reduce some axis but the last ones, or may do so."""
+    reductions = (node for node in nodes if node.op.startswith(("Reduce", "ArgM")))
+    return frozenset(node.op for node in reductions if not _reduces_last_axes(node, trace))
+
+
+def _reduces_last_axes(node: Node, trace: Trace) -> bool:
+    call = Call(node, trace.values, unknown_size=0)
+    try:
+        axes = (node.integer("axis", 0),) if node.op.startswith("ArgM") else call.ints("axes", 1, default=())
+        from_the_end = {axis if axis < 0 else axis - len(call.shape()) for axis in axes}
+    except (LookupError, TypeError, ValueError):
+        return False
+    return from_the_end == set(range(-len(axes), 0))
