@@ -10,7 +10,7 @@ import attrs
 
 from autoep._support.forking import no_fork
 from autoep.adapting.routes import Agrees
-from autoep.errors import SessionError
+from autoep.errors import NotStartedError, SessionError
 from autoep.facts.shapes import InputShapes
 from autoep.facts.workload import Feed, Goal
 from autoep.host.load import busy_share, read_cpu
@@ -39,7 +39,7 @@ class Outcome(NamedTuple):
     costs: Mapping[str, float]  # in seconds, for those that were timed
     faults: Mapping[str, str]  # what each that fell out did, with no text from a run, which may quote the inputs
     was_busy: bool
-    was_cut_short: bool = False  # an entrant was killed or ran out of time, which may not be its fault
+    was_cut_short: bool = False  # an entrant was killed, ran out of time or could not start, which may not be its fault
 
 
 class Stopped(Exception):
@@ -120,6 +120,9 @@ class Duels:
             raise Stopped
         try:
             return self._child.call(method, *arguments, limit=_PATIENCE_S)
+        except NotStartedError:
+            self._was_cut_short = True
+            raise
         except ChildDied as error:
             self._was_cut_short |= isinstance(error, Killed | TimedOut)
             self._end_child()

@@ -5,7 +5,7 @@ from typing import Any
 
 import attrs
 
-from autoep.adapting.routes import Agrees, OpenRoute, run_of
+from autoep.adapting.routes import Agrees, OpenRoute
 from autoep.analysis.model import ModelAnalysis
 from autoep.cache.attach import with_folders, without_caches, without_folders
 from autoep.cache.digests import Weights
@@ -95,7 +95,7 @@ class RouteOpener:
             opened = open_cached(job._replace(in_background=in_background), wanted.candidate)
             self.weights.check_unchanged()
             warm(opened, feeds)
-            candidate, run = opened.candidate, run_of(opened.session, opened.candidate)
+            candidate, run = opened.candidate, opened.session.run
             if wanted.to_rename is not None:
                 self._copy = job
                 candidate = candidate.with_notes("Axes with # in their names exist only in this session's copy.")

@@ -7,11 +7,9 @@ from typing import Any, NamedTuple
 
 import attrs
 
-from autoep._support.forking import ProcessLock
 from autoep.facts.shapes import CallShapes
 from autoep.facts.workload import Feed
 from autoep.plan.plan import Plan
-from autoep.providers.specs import SPECS
 from autoep.selection.decision import Candidate
 
 Run = Callable[[Any, Feed, Any], list[Any]]  # as InferenceSession.run
@@ -19,7 +17,6 @@ Agrees = Callable[[Sequence[Any], Sequence[Any]], bool]  # the general session's
 
 _HALF_LIFE_S = 3600  # of a call's weight in how much its route is used
 _TIMED_CALLS, _SLACK = 15, 1.1
-_ONE_RUN_AT_A_TIME = ProcessLock()
 
 
 class Route(NamedTuple):
@@ -65,14 +62,3 @@ class OpenRoute:
 
     def record(self) -> Route:
         return Route(dict(self.shapes), self.plan, self.calls)
-
-
-def run_of(session: Any, candidate: Candidate) -> Run:
-    """The session's `run`, made safe for threads. The application cannot know that a route is not."""
-
-    def in_turn(output_names: Any, feed: Feed, run_options: Any) -> Any:
-        with _ONE_RUN_AT_A_TIME:
-            return session.run(output_names, feed, run_options)
-
-    runs_alone = any(SPECS[step.provider].runs_alone for step in candidate.providers if step.provider in SPECS)
-    return in_turn if runs_alone else session.run

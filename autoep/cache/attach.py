@@ -52,9 +52,9 @@ def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:
         return without_caches(candidate).with_notes(f"No cache is used, since {WEIGHTS_FOLDER} names other weights.")
     key, steps, folders = cache_key(candidate, parts), [], []
     for step in candidate.providers:
-        if WANTS_CACHE in step.options.values() and step.provider in SPECS:
+        if WANTS_CACHE in step.values() and step.provider in SPECS:
             folders.append(claim(parts.root, step.provider, key))
-            step = _with_values(step, {WANTS_CACHE: folders[-1]})
+            step = step.with_values({WANTS_CACHE: folders[-1]})
         steps.append(step)
     graph = claim(parts.root, GRAPH, key) if candidate.saved_graph else None
     return candidate._replace(providers=tuple(steps), caches=tuple(folders), saved_graph=graph)
@@ -69,8 +69,8 @@ def without_folders(candidate: Candidate, known: Collection[str] = ()) -> Candid
 
 def step_without_folders(step: Step, known: Collection[str]) -> Step:
     """An entry may also have come by way of another plan's list, and then it is keyed on another model."""
-    folders = [value for value in step.options.values() if value in known or _is_entry(value)]
-    return _with_values(step, dict.fromkeys(folders, WANTS_CACHE))
+    folders = [value for value in step.values() if value in known or _is_entry(value)]
+    return step.with_values(dict.fromkeys(folders, WANTS_CACHE))
 
 
 def _is_entry(path: str) -> bool:
@@ -93,12 +93,8 @@ def options_without(folders: Collection[str], kind: str, options: Mapping[str, s
     for cache in hooks_for(kind).caches if kind in SPECS else ():
         if cache.switch and ort_key(config_class(kind), cache.folder) in unwanted:
             unwanted.add(ort_key(config_class(kind), cache.switch))
-    return {key: value for key, value in options.items() if key not in unwanted}
-
-
-def _with_values(step: Step, replacements: Mapping[str, str]) -> Step:
-    options = {key: replacements.get(str(value), value) for key, value in step.options.items()}
-    return step._replace(options=FrozenDict(options))
+    kept = Step(kind, kind, {key: value for key, value in options.items() if key not in unwanted})
+    return dict(kept.with_values(dict.fromkeys(folders)).options)
 
 
 def _hints_digest(problem: Problem) -> str:

@@ -20,6 +20,7 @@ _FEATURES: dict[Arch, dict[CpuFeature, int]] = {
 _THIS_PROCESS = ctypes.c_void_p(-1)
 _ARM64_IMAGE = 0xAA64
 _COMPUTE_ACCELERATORS = "{f01a9d53-3ff6-48d2-9f97-c8a7004be10c}"
+_SYSTEM_DEVICES = "{4d36e97d-e325-11ce-bfc1-08002be10318}"
 _PRESENT_IN_CLASS = 0x300
 
 
@@ -80,10 +81,16 @@ def _features(arch: Arch) -> tuple[CpuFeature, ...]:
 
 
 def _npus() -> list[Device]:
-    ids = ctypes.create_unicode_buffer(8192)
-    if _library("cfgmgr32").CM_Get_Device_ID_ListW(_COMPUTE_ACCELERATORS, ids, len(ids), _PRESENT_IN_CLASS):
+    """AMD's driver of 2024 puts its NPU among the system's devices, where only its exact ids tell it from the rest."""
+    found = [npu for device_id in _device_ids(_COMPUTE_ACCELERATORS) if (npu := _npu(device_id))]
+    return found or [npu for device_id in _device_ids(_SYSTEM_DEVICES) if (npu := _npu(device_id)) and npu.family]
+
+
+def _device_ids(device_class: str) -> list[str]:
+    ids = ctypes.create_unicode_buffer(65536)
+    if _library("cfgmgr32").CM_Get_Device_ID_ListW(device_class, ids, len(ids), _PRESENT_IN_CLASS):
         return []
-    return [npu for device_id in "".join(ids).upper().split("\0") if (npu := _npu(device_id))]
+    return "".join(ids).upper().rstrip("\0").split("\0")
 
 
 def _npu(device_id: str) -> Device | None:

@@ -23,8 +23,12 @@ _PROPERTIES = {
     "num_of_threads": "INFERENCE_NUM_THREADS",
     "num_streams": "NUM_STREAMS",
     "model_priority": "MODEL_PRIORITY",
+    "cache_dir": "CACHE_DIR",
 }
-_CACHE_PROPERTY = "CACHE_DIR"
+_SWITCHES = {
+    "enable_opencl_throttling": ("GPU", "PLUGIN_THROTTLE", "1"),
+    "enable_qdq_optimizer": ("NPU", "NPU_QDQ_OPTIMIZATION", "YES"),
+}
 _PRECISION_PROPERTIES = {
     "FP32": {"INFERENCE_PRECISION_HINT": "f32"},
     "FP16": {"INFERENCE_PRECISION_HINT": "f16"},
@@ -106,7 +110,7 @@ class ProviderHooks(Hooks[OpenVino]):
         return True
 
     def uses_cache(self, config: OpenVino) -> bool:
-        return _CACHE_PROPERTY not in (config.load_config or "")
+        return _PROPERTIES["cache_dir"] not in (config.load_config or "")
 
     def conflicts(self, config: OpenVino, device: Device | None) -> list[Objection]:
         refused = (self._family(config), config.precision) in (("CPU", "FP16"), ("NPU", "FP32"))
@@ -124,7 +128,10 @@ class ProviderHooks(Hooks[OpenVino]):
         )
         devices = json.loads(config.load_config or "{}")
         devices[self._family(config)] = properties | devices.get(self._family(config), {})
-        ignored: dict[str, Any] = dict.fromkeys([*_PROPERTIES, "precision"])
+        for name, (device, key, value) in _SWITCHES.items():
+            if given.get(name):
+                devices[device] = {key: value} | devices.get(device, {})
+        ignored: dict[str, Any] = dict.fromkeys([*_PROPERTIES, *_SWITCHES, "precision"])
         return attrs.evolve(config, load_config=json.dumps(devices, separators=(",", ":")), **ignored)
 
     def built_in_status(self, status: ProviderStatus) -> ProviderStatus:

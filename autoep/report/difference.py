@@ -40,8 +40,8 @@ def _settings(report: Report, providers: Collection[str]) -> dict[str, object]:
     for step in report.providers:
         if step.provider in providers:
             found[f"{step.provider} listed as"] = step.name
-            for name, value in step.options.items():
-                found[f"{step.provider} option {name}"] = _A_CACHE if value in (WANTS_CACHE, *report.caches) else value
+            options = step.with_values(dict.fromkeys((WANTS_CACHE, *report.caches), _A_CACHE)).options
+            found |= {f"{step.provider} option {name}": value for name, value in options.items()}
     for name, setting in report.session_options.items():
         if isinstance(setting, Mapping):
             found |= {f"session {name} {key}": value for key, value in setting.items()}

@@ -15,11 +15,13 @@ from contextlib import suppress
 from typing import IO, Any, Self
 from weakref import WeakSet
 
+from autoep import host
 from autoep._support.forking import after_fork
 from autoep._support.text import printable
-from autoep.errors import SessionError
+from autoep.errors import NotStartedError, SessionError
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from autoep.runtime.worker import serve; serve(int(sys.argv[1]))"
+LIBRARIES_TO_LOAD = "_AUTOEP_LIBRARIES"  # a variable of the child's alone
 _GONE = object()
 _LONGEST_LAST_LINE = 200
 _NICENESS = 10
@@ -69,6 +71,11 @@ def _apart(in_background: bool) -> dict[str, Any]:
     return {"process_group": 0} if in_background else {"start_new_session": True}
 
 
+def _loaded_libraries() -> list[str]:
+    """`preload_dlls` and importing PyTorch reach one process only. `doctor` must not be the one to import ORT."""
+    return host.loaded_libraries() if "onnxruntime" in sys.modules else []
+
+
 def status_text(status: int) -> str:
     """An exit status as its system names it."""
     if status in _WINDOWS_CRASHES:
@@ -96,6 +103,7 @@ class Child:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            env=os.environ | {LIBRARIES_TO_LOAD: os.pathsep.join(_loaded_libraries())},
             **_apart(in_background),
         )
         _CHILDREN.add(self)
@@ -117,9 +125,9 @@ class Child:
             was_killed = sys.platform != "win32" and self._process.returncode == -signal.SIGKILL
             self.close()
             raise Killed(message) if was_killed else ChildDied(message)
-        succeeded, result = reply
-        if not succeeded:
-            raise SessionError(result)
+        outcome, result = reply
+        if outcome != "done":
+            raise NotStartedError(result) if outcome == "not started" else SessionError(result)
         return result
 
     def kill(self) -> None:

@@ -9,16 +9,19 @@ import sys
 import threading
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, NamedTuple
 
+from autoep import host as this_machine
 from autoep.facts.host import Host
 from autoep.facts.shapes import InputShapes
 from autoep.facts.workload import Feed
 from autoep.host.probe import this_host
 from autoep.runtime.cached import open_cached
 from autoep.runtime.checks import node_counts
+from autoep.runtime.child import LIBRARIES_TO_LOAD
 from autoep.runtime.copies import with_renamed_copy
-from autoep.runtime.opening import Job
+from autoep.runtime.opening import Job, is_not_started
 from autoep.runtime.ort import cause_of, import_ort
 from autoep.selection.decision import Candidate
 
@@ -110,13 +113,15 @@ def serve(parent: int) -> None:
     os.dup2(2, 1)  # providers print, which would garble the replies
     requests: queue.SimpleQueue[tuple[str, tuple[object, ...]]] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, requests), daemon=True).start()
+    if libraries := os.environ.pop(LIBRARIES_TO_LOAD, ""):
+        this_machine.load_files(map(Path, libraries.split(os.pathsep)))
     worker = Worker()
     while True:
         method, arguments = requests.get()
         try:
-            reply = pickle.dumps((True, getattr(worker, method)(*arguments)))
+            reply = pickle.dumps(("done", getattr(worker, method)(*arguments)))
         except Exception as error:
-            reply = pickle.dumps((False, cause_of(error)))
+            reply = pickle.dumps(("not started" if is_not_started(error) else "failed", cause_of(error)))
         replies.write(reply)
         replies.flush()
 

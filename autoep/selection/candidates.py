@@ -10,7 +10,7 @@ from autoep.facts.host import Host, ProviderStatus
 from autoep.facts.versions import is_older
 from autoep.frozen import FrozenDict
 from autoep.providers.base import Provider, hooks_for
-from autoep.providers.options import filled, ort_key, traits_of
+from autoep.providers.options import filled, traits_of
 from autoep.providers.session import NO_CPU_FALLBACK, SessionConfig
 from autoep.providers.targets import CPU
 from autoep.rulebook.situation import Situation
@@ -20,12 +20,13 @@ from autoep.selection.ranking import Chain
 from autoep.selection.settling import settle_session
 
 OLDEST_ORT = "1.21"
+_A_FOLDER = "\1cache"  # stands for WANTS_CACHE in a config, which refuses that as a path
 
 
 def build_candidate(chain: Chain, situation: Situation) -> Candidate:
     host, head = situation.host, chain[0]
     session, reuse_graph = settle_session([rule for member in chain for rule in member.rules], situation)
-    configs = [_for_host(member.config, session.intra_op_num_threads, host) for member in chain]
+    configs = [_for_host(member.config, session.intra_op_num_threads, situation) for member in chain]
     entries = dict(session.config_entries or {})
     for config in configs:
         entries |= hooks_for(config.kind).session_entries(config, _status(config, host))
@@ -52,8 +53,10 @@ def _status(config: Provider, host: Host) -> ProviderStatus:
     return status_of(config.kind, host) or ProviderStatus(config.ort_name)
 
 
-def _for_host(config: Provider, threads: int | None, host: Host) -> Provider:
-    hooks = hooks_for(config.kind)
+def _for_host(config: Provider, threads: int | None, situation: Situation) -> Provider:
+    hooks, host = hooks_for(config.kind), situation.host
+    if situation.has_cache:
+        config = _with_caches(config, host)
     if threads:
         config = hooks.with_threads(config, threads)
     return hooks.for_runtime(config, host, _status(config, host))
@@ -63,24 +66,20 @@ def _step(config: Provider, situation: Situation) -> Step:
     name = _status(config, situation.host).listed_as or config.ort_name
     if situation.request.accepts == "names":
         return Step(config.kind, name, FrozenDict())
-    if not situation.has_cache:
-        return Step(config.kind, name, FrozenDict(config.to_ort()[1]))
-    return Step(config.kind, name, FrozenDict(_options_with_caches(config, situation.host)))
+    return Step(config.kind, name, FrozenDict(config.to_ort()[1])).with_values({_A_FOLDER: WANTS_CACHE})
 
 
-def _options_with_caches(config: Provider, host: Host) -> dict[str, str]:
-    """ORT's options, with a mark for each cache folder that the caller has neither named nor switched off."""
-    marks, hooks = {}, hooks_for(config.kind)
+def _with_caches(config: Provider, host: Host) -> Provider:
+    """The config with a mark for each cache folder that the caller has neither named nor switched off."""
+    hooks = hooks_for(config.kind)
     for cache in hooks.caches if hooks.uses_cache(config) else ():
         too_new = is_older(host.ort_version, traits_of(type(config), cache.folder).get("since", "0"))
         if too_new or (cache.switch and getattr(config, cache.switch) not in (None, cache.on)):
             continue
         if cache.switch:
             config = filled(config, {cache.switch: cache.on})
-        if getattr(config, cache.folder) is None:
-            config = filled(config, {cache.folder: "."})  # so that the option stands in its place among the others
-            marks[ort_key(type(config), cache.folder)] = WANTS_CACHE
-    return config.to_ort()[1] | marks
+        config = filled(config, {cache.folder: _A_FOLDER})
+    return config
 
 
 def _notes(chain: Chain, session: SessionConfig, situation: Situation) -> Iterator[str]:

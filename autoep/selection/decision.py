@@ -57,7 +57,7 @@ class Candidate(NamedTuple):
 
     @property
     def wants_cache(self) -> bool:
-        return self.saved_graph == WANTS_CACHE or any(WANTS_CACHE in step.options.values() for step in self.providers)
+        return self.saved_graph == WANTS_CACHE or any(WANTS_CACHE in step.values() for step in self.providers)
 
     @property
     def settings_for_ort(self) -> SessionConfig:

@@ -1,5 +1,6 @@
 """Options that autoep does not know, and those that it has to pass on as ONNX Runtime takes them."""
 
+import json
 import pickle
 
 import attrs
@@ -7,7 +8,9 @@ import pytest
 
 import autoep
 from autoep import Plan, providers
+from autoep.cache.attach import without_caches, without_folders
 from autoep.host.lookup import find_host
+from autoep.plan.plan import state_of
 from autoep.providers import Cuda, OpenVino, Qnn, TensorRt
 from autoep.providers.base import config_class
 from autoep.providers.specs import SPECS
@@ -149,3 +152,18 @@ def test_the_first_qnn_plugin_needs_the_backends_path():
     assert "Upgrade it, or give backend_path" in " ".join(autoep.select(FIXED, host=host).explain().split())
     assert len(autoep.select(FIXED, host=host)) == 1
     assert len(autoep.select(FIXED, host=host, provider=Qnn(backend_path="QnnHtp.dll"))) == 2
+
+
+def test_the_openvino_plugin_gets_its_cache_and_switches_in_load_config(tmp_path, save):
+    config = OpenVino(device_type="GPU", enable_opencl_throttling=True, enable_qdq_optimizer=True)
+    plan = autoep.select(save(cnn()), host="windows-rtx", provider=config, cache_dir=tmp_path / "caché")
+    (folder,) = plan.to_dict()["caches"]
+    assert plan[0][1].keys() == {"device_type", "load_config"}
+    assert json.loads(plan[0][1]["load_config"]) == {
+        "GPU": {"PLUGIN_THROTTLE": "1", "CACHE_DIR": folder, "INFERENCE_PRECISION_HINT": "f32"},
+        "NPU": {"NPU_QDQ_OPTIMIZATION": "YES"},
+    }
+    candidate = state_of(Plan.from_dict(plan.to_dict())).chosen
+    assert without_folders(candidate, [folder]).wants_cache
+    uncached = autoep.select(save(cnn()), host="windows-rtx", provider=config)
+    assert without_caches(candidate).providers == state_of(uncached).chosen.providers
