@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import attrs
 
 from autoep import facts, graph
-from autoep.analysis import hazards, hints, placement
-from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.analysis import hazards, hints, loading, placement
+from autoep.analysis.loading.screening import find_doubts, has_file_doubts
+from autoep.facts.fit import Fit, FitQuery, LoadFault, Placed
 from autoep.facts.shapes import (
     CallShapes,
     InputShapes,
@@ -72,6 +73,12 @@ class ModelAnalysis:
 
     def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
         return self._predictor.placed(query)
+
+    def load_faults(self, cpu: FitQuery, others: Mapping[str, FitQuery]) -> tuple[LoadFault, ...]:
+        doubts = self._recall(("doubts", cpu), lambda: find_doubts(self.model, cpu))
+        if not doubts and not has_file_doubts(self.model, cpu):
+            return ()
+        return loading.find_faults(self.model, doubts, cpu, others, self.placed)
 
     def to_hints(self) -> ModelHints:
         _ = self.fingerprint  # first, so that its working memory is freed before the other hints need theirs
@@ -154,6 +161,14 @@ class ModelAnalysis:
         return tuple(sorted({source if isinstance(source, str) and source else "unknown" for source in sources}))
 
     # From a pass over the graph
+
+    @property
+    @_remembered
+    def overridable_weights(self) -> int:
+        if not self.model.overridable:
+            return 0
+        layers = (node for node in self._flow.nodes if node.op in ops.WEIGHTED or node.op == "BatchNormalization")
+        return len(self.model.overridable.intersection(name for node in layers for name in node.inputs[1:]))
 
     @property
     @_remembered

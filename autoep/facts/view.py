@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
-from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.facts.fit import Fit, FitQuery, LoadFault, Placed
 from autoep.facts.shapes import InputShapes, ShapesArgument
 from autoep.facts.tasks import Modality
 from autoep.facts.traits import CORRECTED, Architecture, Precision, WideIntegers
@@ -104,6 +104,10 @@ class ModelView(Protocol):
         """How many times one call runs a node in a Loop or Scan whose number of trips is known."""
 
     @property
+    def overridable_weights(self) -> int | None:
+        """How many weights of layers are also graph inputs, and so are no constants to ORT."""
+
+    @property
     def is_cacheable(self) -> bool:
         """Whether all the weights can be read, so that a key can tell when they have changed."""
 
@@ -119,6 +123,9 @@ class ModelView(Protocol):
     def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
         """Where each node would run, in execution order."""
 
+    def load_faults(self, cpu: FitQuery, others: Mapping[str, FitQuery]) -> tuple[LoadFault, ...]:
+        """What the CPU alone cannot open, each with those of the other targets that can."""
+
     def to_hints(self) -> ModelHints:
         """Every hint, which may cost a full analysis."""
 
@@ -131,8 +138,8 @@ class DescribedModel:
     name: str | None = None
 
     # Only a graph can tell.
-    has_attention = sized_by_data = stale_shapes = None
     has_external_data = wide_integers = product_rank = inner_reductions = looped_nodes = None
+    has_attention = sized_by_data = stale_shapes = overridable_weights = None
 
     def __getattr__(self, hint: str) -> Any:
         return getattr(self.hints, hint)
@@ -156,6 +163,9 @@ class DescribedModel:
 
     def placed(self, query: FitQuery) -> None:
         return None
+
+    def load_faults(self, cpu: FitQuery, others: Mapping[str, FitQuery]) -> tuple[()]:
+        return ()
 
     def to_hints(self) -> ModelHints:
         return self.hints

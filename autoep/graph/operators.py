@@ -27,7 +27,7 @@ ATTENTIONS = PROJECTING_ATTENTIONS | named(
 )
 LOOKUPS = named("Gather", "GatherBlockQuantized")
 EMBEDDING = MS + "EmbedLayerNormalization"
-FOURIER = named("STFT DFT")
+FOURIER = named("STFT DFT", "Rfft Irfft")
 SEARCHES = named(microsoft="BeamSearch GreedySearch Sampling WhisperBeamSearch")
 TREES = frozenset(ML + name for name in ("TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"))
 ESTIMATORS = TREES | {ML + family + kind for family in ("Linear", "SVM") for kind in ("Classifier", "Regressor")}

@@ -13,7 +13,7 @@ from autoep._support.stamps import Stamp, stamp_of
 from autoep._support.text import printable
 from autoep.errors import InputError, ModelChangedError, UsageError
 from autoep.graph import reading
-from autoep.graph.reading.external import find_context_files, find_external_files
+from autoep.graph.reading.external import find_context_files, find_external_files, leads_out
 from autoep.graph.reading.limits import CutOff, Damaged, OverLimit
 from autoep.graph.reading.onnx_file import NotAModel, read_onnx
 from autoep.graph.reading.wire import Read, Span
@@ -102,6 +102,7 @@ def _read(read: Read, size: int, path: Path | None) -> ModelSource:
         warnings=external.warnings,
         has_all_weights=not external.warnings and contexts is not None,
         has_external_data=bool(tensors),
+        has_linked_weights=path is not None and any(leads_out(path.parent, file) for file in external.paths),
     )
     return ModelSource(model, files=(*external.paths, *(contexts or ())))
 

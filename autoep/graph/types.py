@@ -129,6 +129,10 @@ class Model(NamedTuple):
     warnings: tuple[str, ...] = ()
     has_all_weights: bool = True  # none lies in a file that is missing, or that may not be read
     has_external_data: bool = False
+    has_linked_weights: bool = False  # a link in the model's folder leads to external data outside it
+    ir_version: int = 0  # of an .onnx file
+    overridable: frozenset[str] = frozenset()  # the initializers that a caller may replace, which ORT cannot fold
+    functions: frozenset[str] = frozenset()  # the operators that the file defines itself
 
 
 def operator_name(domain: str, op_type: str) -> str:

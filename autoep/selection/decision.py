@@ -21,8 +21,17 @@ NOT_ALLOWED = "autoep.not-allowed"
 NOT_OFFERED = "autoep.not-offered"
 FAILED = "autoep.failed"
 RULE_DROPPED = "autoep.rule-dropped"
+NEEDED = "autoep.needed"
+CANNOT_OPEN = "autoep.cannot-open"
+LOAD_PROBLEM = "autoep.load-problem"
+NEWER_RUNTIME = "autoep.newer-runtime"
+OVERRIDABLE_WEIGHTS = "autoep.overridable-weights"
+
+THE_MODEL = "model"  # the target of a reason that is about no provider
 
 WANTS_CACHE = "\0cache"  # stands where a cache's folder will; no path can equal it
+
+Need = frozenset[str]  # the targets that can take a part of the model which the CPU cannot; a chain needs one of them
 
 
 class Reason(NamedTuple):
@@ -72,10 +81,16 @@ class Decision(NamedTuple):
     reasons: tuple[Reason, ...]
     undecided: Mapping[str, tuple[str, ...]]  # rule id to the unknown facts that hold it back
     fit_queries: Mapping[str, FitQuery] = FrozenDict()  # for each target that is in the running
+    needs: frozenset[Need] = frozenset()
 
     @property
     def chosen(self) -> Candidate:
         return self.candidates[0]
+
+    @property
+    def load_problems(self) -> tuple[str, ...]:
+        """Why the first candidate is not expected to open the model: sentences with the cause and the fix."""
+        return tuple(reason.reason for reason in self.reasons_with_id(LOAD_PROBLEM))
 
     @property
     def deciding_reason(self) -> Reason | None:
@@ -83,7 +98,9 @@ class Decision(NamedTuple):
         if failures := self.reasons_with_id(FAILED):
             return failures[0]
         offers = [reason for reason in self.reasons_about(self.chosen.head) if reason.effect == "offer"]
-        offer = min(offers, key=lambda reason: (reason.rule != REQUESTED, -reason.score), default=None)
+        offer = min(
+            offers, key=lambda reason: (reason.rule != REQUESTED, reason.rule != NEEDED, -reason.score), default=None
+        )
         if offer is None or offer.rule != CPU_BASELINE or any(candidate.score > 0 for candidate in self.candidates):
             return offer
         return self._reason_for_the_cpu() or offer

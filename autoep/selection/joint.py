@@ -16,6 +16,7 @@ from autoep.selection.decide import decide
 from autoep.selection.decision import NOT_ALLOWED, Candidate, Decision, Reason
 from autoep.selection.details import Details, versions_of
 from autoep.selection.problem import Problem
+from autoep.selection.ranking import opens
 
 _NO_CACHE = "cache_dir is not used, since models that share an engine cache can be given each other's engine."
 
@@ -28,10 +29,13 @@ def decide_for_all(problems: Sequence[Problem]) -> tuple[Decision, Details]:
     known = {name for problem in problems for name in shape_names(problem.model.input_shapes)}
     shared = [_shareable(problem) for problem in problems]
     decisions = list(map(decide, shared))
+    if needs := frozenset(need for decision in decisions for need in decision.needs):
+        decisions = [decide(problem, needs) for problem in shared]
     check_shape_names(request.shapes, known)
 
     models = [as_requested(problem.model, problem.request) for problem in shared]
     names = [model.name or f"model {number}" for number, model in enumerate(models, 1)]
+    decisions = list(map(_naming_the_model, decisions, names))
     decision = _joined(decisions, names, _weights(models), forced=bool(request.provider))
     if request.cache_dir is not None:
         decision = decision.with_notes(_NO_CACHE)
@@ -48,6 +52,16 @@ def _shareable(problem: Problem) -> Problem:
     return attrs.evolve(problem, model=problem.model.at(sizes), request=request)
 
 
+def _naming_the_model(decision: Decision, name: str) -> Decision:
+    """Have each note on opening the model say which it is about."""
+
+    def named(candidate: Candidate) -> Candidate:
+        notes = (f"For {name}: {note}" if note in decision.load_problems else note for note in candidate.notes)
+        return candidate._replace(notes=tuple(notes))
+
+    return decision._replace(candidates=tuple(map(named, decision.candidates)))
+
+
 def _weights(models: Sequence[ModelView]) -> list[int]:
     work = [model.macs for model in models if model.macs is not None]
     return work if len(work) == len(models) and any(work) else [1] * len(models)
@@ -60,19 +74,23 @@ def _joined(decisions: Sequence[Decision], names: Sequence[str], weights: Sequen
     rankings = [decisions[index].candidates for index in heaviest_first]
     by_rules = [ranking[1:] for ranking in rankings] if forced else rankings
 
+    needs = decisions[0].needs  # each was decided under those of all
     candidates, reasons = [], list(_reasons(decisions, names))
     for lead in by_rules[0]:
         alike = [next((other for other in ranking if other.head == lead.head), None) for ranking in by_rules]
         found = [candidate for candidate in alike if candidate]
-        if len(found) == len(alike) and _agree(found):
+        if len(found) == len(alike) and (_agree(found) or (needs and opens(lead.targets, needs))):
             candidates.append(_merged(found, weights))
         elif len(found) == len(alike):
             reasons.append(Reason(NOT_ALLOWED, lead.head, "exclude", "The models need different options for it."))
-    candidates.sort(key=lambda candidate: (-candidate.score, len(candidate.providers) > 1))
+    if not any(needs and opens(candidate.targets, needs) for candidate in candidates):
+        candidates.sort(key=lambda candidate: (-candidate.score, len(candidate.providers) > 1))
+    else:  # the order is the heaviest model's, in which what the rules ruled out comes after what they offered
+        candidates.sort(key=lambda candidate: not opens(candidate.targets, needs))
     if forced:
         candidates.insert(0, _merged([ranking[0] for ranking in rankings], weights))
     undecided = {rule: facts for decision in decisions for rule, facts in decision.undecided.items()}
-    return Decision(tuple(candidates), tuple(reasons), FrozenDict(undecided))
+    return Decision(tuple(candidates), tuple(reasons), FrozenDict(undecided), needs=needs)
 
 
 def _reasons(decisions: Sequence[Decision], names: Sequence[str]) -> Iterator[Reason]:

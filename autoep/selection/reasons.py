@@ -14,8 +14,10 @@ from autoep.selection.members import Member
 from autoep.selection.ranking import Ranking
 
 
-def list_reasons(ranking: Ranking, host: Host, rules: Sequence[Rule], asked: Asked) -> tuple[Reason, ...]:
-    found = [*_from_caller(ranking, asked, host), *_from_rules(ranking), *_tails(ranking)]
+def list_reasons(
+    ranking: Ranking, host: Host, rules: Sequence[Rule], asked: Asked, about_loading: Sequence[Reason]
+) -> tuple[Reason, ...]:
+    found = [*_from_caller(ranking, asked, host), *about_loading, *_from_rules(ranking), *_tails(ranking)]
     excluded_kinds = {kind_of(reason.target) for reason in found if reason.effect == "exclude"}
     for kind in installed_kinds(host):
         if kind != CPU.kind:

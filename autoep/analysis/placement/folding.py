@@ -10,8 +10,9 @@ from collections.abc import Mapping
 from autoep.analysis.placement.fusions import simplified
 from autoep.analysis.placement.reshapes import ReshapeTargets
 from autoep.analysis.placement.steps import ABSENT, Axes, FoldedNode, Operand
+from autoep.facts.registry import OperatorSet
 from autoep.graph import operators as ops
-from autoep.graph.element_types import UNKNOWN, result_type
+from autoep.graph.element_types import UNKNOWN, passed_out, result_types
 from autoep.graph.operators import named
 from autoep.graph.order import execution_order
 from autoep.graph.tracing.call import is_small
@@ -31,8 +32,10 @@ _SHAPED_BY = {
 }
 
 
-def fold(model: Model, usual: Trace, other: Trace, pins: Mapping[str, int], all_pinned: bool) -> list[FoldedNode]:
-    folder = _Folder(model, usual, other, pins)
+def fold(
+    model: Model, operators: OperatorSet, usual: Trace, other: Trace, pins: Mapping[str, int], all_pinned: bool
+) -> list[FoldedNode]:
+    folder = _Folder(model, operators, usual, other, pins)
     for name in model.graph.inputs:
         folder.admit(model.graph, name, all_pinned)
     return folder.scope(model.graph)[0]
@@ -41,7 +44,10 @@ def fold(model: Model, usual: Trace, other: Trace, pins: Mapping[str, int], all_
 class _Folder:
     """One namespace serves all subgraphs, as in the tracer. A node that ORT removes leaves only an alias in it."""
 
-    def __init__(self, model: Model, usual: Trace, other: Trace, pins: Mapping[str, int]) -> None:
+    def __init__(
+        self, model: Model, operators: OperatorSet, usual: Trace, other: Trace, pins: Mapping[str, int]
+    ) -> None:
+        self._operators, self._overridable = operators, model.overridable
         self._usual, self._other, self._pins = usual, other, pins
         self._operands = {"": ABSENT}
         self._targets = ReshapeTargets(model.graph, usual, other)
@@ -64,7 +70,7 @@ class _Folder:
         return simplified(steps, [operand.name for operand in results]), results
 
     def _walk(self, graph: Graph, steps: list[FoldedNode]) -> list[Operand]:
-        self._operands.update((name, _constant(name, tensor)) for name, tensor in graph.initializers.items() if name)
+        self._operands.update((name, self._stored(name, tensor)) for name, tensor in graph.initializers.items() if name)
         for node in execution_order(graph):
             inputs = self._targets.rewritten(node, tuple(map(self._operand, node.inputs)))
             outputs = self._replacement(node, inputs, steps)
@@ -73,6 +79,14 @@ class _Folder:
                 outputs = list(steps[-1].outputs)
             self._operands.update((name, operand) for name, operand in zip(node.outputs, outputs, strict=False) if name)
         return list(map(self._operand, graph.outputs))
+
+    def _stored(self, name: str, tensor: Tensor) -> Operand:
+        if name in self._overridable:
+            return Operand(name, tensor.type.name, tensor.dims, static=True)
+        return _constant(name, tensor)
+
+    def _result_types(self, node: Node, inputs: tuple[Operand, ...]) -> tuple[str, ...]:
+        return result_types(node, self._operators.schema(node.op), tuple([operand.type for operand in inputs]))
 
     def _operand(self, name: str) -> Operand:
         return self._operands.get(name) or Operand(name)
@@ -92,21 +106,22 @@ class _Folder:
             all(operand.constant for operand in inputs) or _measures_fixed(node, first)
         ):
             return None
-        types, folded = [operand.type for operand in inputs], []
-        for index, name in enumerate(node.outputs):
+        folded = []
+        for name, kind in zip(node.outputs, self._result_types(node, inputs), strict=True):
             shape, values = self._usual.values.get(name) or (None, None)
-            kind = result_type(node, index, types)
             folded.append(Operand(name, kind, shape, static=True, constant=True, stored=True, values=values))
         return folded
 
     def _changes_nothing(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
         if node.op in ("Cast", "CastLike") and inputs:
-            return inputs[0].type == result_type(node, 0, [operand.type for operand in inputs]) != UNKNOWN
+            return inputs[0].type != UNKNOWN and self._result_types(node, inputs) == (inputs[0].type,)
         if node.op == "Expand" and len(inputs) == 2 and node.outputs:
             return inputs[1].constant and inputs[0].static and inputs[0].shape == self._usual.shape(node.outputs[0])
         return node.op in ("Identity", "Dropout")
 
-    def _step(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> FoldedNode:
+    def _step(
+        self, graph: Graph, node: Node, inputs: tuple[Operand, ...], types: tuple[str, ...] | None = None
+    ) -> FoldedNode:
         sizes = node.op in ops.MEASURES or (
             node.op not in _NEVER_FOLDED
             and all(operand.sizes or operand.constant for operand in inputs)
@@ -117,12 +132,11 @@ class _Folder:
         stored = node.op in ops.DEQUANTIZE and all(operand.constant for operand in inputs)
         # Where the tracer knows no rule for a shape, ORT most often does.
         presumed_static = not opaque and all(operand.static for operand in inputs)
-        types, outputs = [operand.type for operand in inputs], []
-        for index, name in enumerate(node.outputs):
+        outputs = []
+        for name, inferred in zip(node.outputs, types or self._result_types(node, inputs), strict=True):
             shape = self._shape(graph, name, opaque)
             static = presumed_static if shape is None else _is_static(shape)
-            kind = graph.type_of(name).name
-            kind = result_type(node, index, types) if kind == UNKNOWN else kind
+            kind = graph.type_of(name).name if inferred == UNKNOWN else inferred
             lost = unranked and graph.type_of(name).shape is None
             outputs.append(Operand(name, kind, shape, static, opaque and not static, lost, stored=stored, sizes=sizes))
         return FoldedNode(node, inputs, tuple(outputs), 0 if sizes else self._work(node), sizes)
@@ -137,7 +151,7 @@ class _Folder:
         return any(operand.unranked for operand in inputs)
 
     def _control_flow(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> FoldedNode:
-        bodies, captured = [], dict[str, None]()
+        bodies, captured, types = [], dict[str, None](), None
         for body in node.graphs:
             for name in body.inputs:
                 self.admit(body, name)
@@ -146,10 +160,10 @@ class _Folder:
             read = [*(name for step in steps for name in step.reads()), *(operand.name for operand in results)]
             captured.update((name, None) for name in read if name not in own)
             bodies.append(steps)
+            types = passed_out(node, [operand.type for operand in results])
         around = tuple(map(self._operand, captured))
-        return FoldedNode(
-            node, inputs, self._step(graph, node, inputs + around).outputs, 0, False, tuple(bodies), (*captured,)
-        )
+        outputs = self._step(graph, node, inputs + around, types).outputs
+        return FoldedNode(node, inputs, outputs, 0, False, tuple(bodies), (*captured,))
 
     def _shape(self, graph: Graph, name: str, opaque: bool) -> Axes | None:
         declared, usual, other = self._declared(graph, name), self._usual.shape(name), self._other.shape(name)

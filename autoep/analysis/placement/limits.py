@@ -5,17 +5,9 @@ from typing import Any, NamedTuple
 
 from autoep.analysis.placement.steps import FoldedNode, Operand
 from autoep.facts.fit import Limit
+from autoep.facts.registry import OperatorSet
 from autoep.facts.versions import version_key
 from autoep.graph.element_types import UNKNOWN
-
-# ONNX's defaults, for those attributes where leaving one out can break a limit.
-_DEFAULTS = {
-    ("Resize", "mode"): "nearest",
-    ("Resize", "nearest_mode"): "round_prefer_floor",
-    ("Resize", "coordinate_transformation_mode"): "half_pixel",
-    ("Pad", "mode"): "constant",
-    ("Split", "axis"): 0,
-}
 
 
 class LimitContext(NamedTuple):
@@ -24,6 +16,7 @@ class LimitContext(NamedTuple):
     ort_version: tuple[int, ...] | None  # None stands for the newest
     plugin: bool
     opset: int
+    operators: OperatorSet
 
     def is_before(self, version: str) -> bool:
         return self.ort_version is not None and self.ort_version < version_key(version)
@@ -45,7 +38,7 @@ def applies(limit: Limit, context: LimitContext) -> bool:
 
 def breach(limit: Limit, step: FoldedNode, context: LimitContext, taken: Mapping[str, str], grouped: bool) -> str:
     """Why the step breaks the limit, or nothing."""
-    if "when" in limit and any(_attribute(step, name) != value for name, value in limit["when"].items()):
+    if "when" in limit and any(_attribute(step, name, context) != value for name, value in limit["when"].items()):
         return ""
     if "with_input" in limit and not _is_given(step.input(limit["with_input"])):
         return ""
@@ -63,8 +56,12 @@ def _is_given(operand: Operand) -> bool:
     return bool(operand.name) and operand.shape != (0,)
 
 
-def _attribute(step: FoldedNode, name: str) -> Any:
-    return step.node.attributes.get(name, _DEFAULTS.get((step.op, name)))
+def _attribute(step: FoldedNode, name: str, context: LimitContext) -> Any:
+    """An attribute that is left out has the default of the operator's schema."""
+    if name in step.node.attributes:
+        return step.node.attributes[name]
+    schema = context.operators.schema(step.op)
+    return schema.defaults.get(name) if schema else None
 
 
 def _since(case: Case, version: str) -> Iterator[str]:
@@ -79,6 +76,12 @@ def _plugin(case: Case, _: bool) -> Iterator[str]:
 
 def _opset(case: Case, bounds: Sequence[int]) -> Iterator[str]:
     if not bounds[0] <= case.context.opset <= bounds[1]:
+        yield f"not at opset {case.context.opset}"
+
+
+def _operator_version(case: Case, bounds: Sequence[int]) -> Iterator[str]:
+    schema = case.context.operators.schema(case.step.op)
+    if schema and not bounds[0] <= schema.version <= bounds[1]:
         yield f"not at opset {case.context.opset}"
 
 
@@ -103,7 +106,7 @@ def _sizes(case: Case, bounds: Sequence[int]) -> Iterator[str]:
 
 
 def _static(case: Case, which: bool | str | tuple[int, ...]) -> Iterator[str]:
-    axes = (_attribute(case.step, "axis"),) if which == "axis" else which
+    axes = (_attribute(case.step, "axis", case.context),) if which == "axis" else which
     first_axis = 1 if which == "but batch" else 0
     for operand in case.inputs:
         shape = operand.shape or (None,)
@@ -120,13 +123,17 @@ def _constant(case: Case, slots: Sequence[int]) -> Iterator[str]:
             yield f"input {slot} is not a constant"
 
 
+def _absent(case: Case, slots: Sequence[int]) -> Iterator[str]:
+    return (f"not with input {slot}" for slot in slots if case.step.input(slot).name)
+
+
 def _zero(case: Case, slots: Sequence[int]) -> Iterator[str]:
     return (f"input {slot} is not 0" for slot in slots if any(case.step.input(slot).values or ()))
 
 
 def _attributes(case: Case, allowed: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     for name, values in allowed.items():
-        found, rank = _attribute(case.step, name), len(case.step.input(0).shape or ())
+        found, rank = _attribute(case.step, name, case.context), len(case.step.input(0).shape or ())
         if name == "axis" and isinstance(found, int) and rank:
             found, values = found % rank, [value % rank for value in values]
         if found is not None and any(item not in values for item in (found if type(found) is tuple else [found])):
@@ -149,6 +156,12 @@ def _padded_axes(case: Case, count: int) -> Iterator[str]:
         yield f"only along the last {count} axes"
 
 
+def _even_pads(case: Case, _: bool) -> Iterator[str]:
+    pads = case.step.node.attributes.get("pads")
+    if type(pads) is tuple and pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
+        yield "not with uneven pads"
+
+
 def _after(case: Case, operators: Sequence[str]) -> Iterator[str]:
     if not any(case.taken.get(operand.name) in operators for operand in case.inputs):
         yield f"only straight after {' or '.join(operators)}"
@@ -158,17 +171,20 @@ CHECKS: dict[str, Callable[[Case, Any], Iterator[str]]] = {
     "since": _since,
     "plugin": _plugin,
     "opset": _opset,
+    "operator_version": _operator_version,
     "types": _types,
     "rank": _rank,
     "ranked": _ranked,
     "sizes": _sizes,
     "static": _static,
     "constant": _constant,
+    "absent": _absent,
     "zero": _zero,
     "attributes": _attributes,
     "without": _without,
     "outputs": _outputs,
     "padded_axes": _padded_axes,
+    "even_pads": _even_pads,
     "after": _after,
 }
 SCOPES = ("inputs", "when", "with_input", "before", "below_opset")  # the keys that say where a limit's checks apply

@@ -21,6 +21,9 @@ def lay_out(steps: list[FoldedNode], support: Support) -> Partitioning:
     refusals = _refusals(steps, support, inner)
     if support.list.qdq_groups:
         _join_quantizers(steps, refusals)
+    if support.list.most_refused is not None and sum(map(bool, refusals)) > support.list.most_refused:
+        given_up = f"it takes nothing once it refuses more than {support.list.most_refused} nodes"
+        refusals = [why or given_up for why in refusals]
     partitions = 0
     for group in _groups(steps, refusals, by_kernel):
         if len(group) == 1 and steps[group[0]].op in support.list.never_alone:

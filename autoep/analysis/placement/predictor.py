@@ -10,6 +10,7 @@ from autoep.analysis.placement.partitions import Partitioning, lay_out
 from autoep.analysis.placement.steps import FoldedNode
 from autoep.analysis.placement.support import Support
 from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.facts.registry import OperatorSet
 from autoep.frozen import FrozenDict
 from autoep.graph.tracing.call import Dims
 from autoep.graph.tracing.trace import Trace
@@ -35,21 +36,22 @@ class Predictor:
         return tuple(self._lay_out(query).placed) if self.fit(query) else None
 
     def _lay_out(self, query: FitQuery) -> Partitioning:
-        return lay_out(self._steps(query), Support(query, self._model.opsets.get("ai.onnx", 1)))
+        return lay_out(self._steps(query), Support(query, self._model.opsets))
 
     def _steps(self, query: FitQuery) -> list[FoldedNode]:
         key = frozenset(query.pins), query.all_pinned
         if key not in self._folded:
-            self._folded[key] = self._fold(dict(query.pins), query.all_pinned)
+            newest = query._replace(ort_version=None).operator_set(self._model.opsets)  # so that one fold serves all
+            self._folded[key] = self._fold(dict(query.pins), query.all_pinned, newest)
         return self._folded[key]
 
-    def _fold(self, pins: Mapping[str, int], all_pinned: bool) -> list[FoldedNode]:
+    def _fold(self, pins: Mapping[str, int], all_pinned: bool, operators: OperatorSet) -> list[FoldedNode]:
         shapes, stretched = self._sized(pins, 1), self._sized(pins, 1 if all_pinned else 2)
         usual = self._trace_at(shapes)
         if usual.uncounted > len(usual.work):  # a share of the few layers that were traced would mislead
             return []
         other = usual if stretched == shapes else self._trace_at(stretched)
-        return fold(self._model, usual, other, pins, all_pinned)
+        return fold(self._model, operators, usual, other, pins, all_pinned)
 
     def _trace_at(self, shapes: Shapes) -> Trace:
         if self._trace and shapes == self._shapes:

@@ -50,6 +50,10 @@ def find_context_files(graph: Graph, model_path: Path | None) -> tuple[Path, ...
     return tuple(model_path.parent / location for location in locations)
 
 
+def leads_out(folder: Path, path: Path) -> bool:
+    return not Path(os.path.realpath(path)).is_relative_to(os.path.realpath(folder))
+
+
 def _problem(model_path: Path, location: str, end: int) -> str | None:
     outside = f"The external data path {quoted(location)} leads out of the model's folder, so it was not followed."
     written = PureWindowsPath(location)  # takes both kinds of slash
@@ -58,8 +62,7 @@ def _problem(model_path: Path, location: str, end: int) -> str | None:
     path = model_path.parent / location
     try:
         # In the Hugging Face cache both files are links, whose targets are neighbours in another folder.
-        homes = Path(os.path.realpath(model_path.parent)), Path(os.path.realpath(model_path)).parent
-        if not any(map(Path(os.path.realpath(path)).is_relative_to, homes)):
+        if leads_out(model_path.parent, path) and leads_out(Path(os.path.realpath(model_path)).parent, path):
             return f"{outside} Replace the link with the file."
         status = path.stat()
     except (OSError, ValueError):

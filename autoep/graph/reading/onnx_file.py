@@ -22,6 +22,7 @@ _ZERO_BY_ATTRIBUTE_TYPE = {1: 0.0, 2: 0, 3: ""}  # a proto3 writer leaves zeros 
 # Lists are unpacked on the wire, so walking a forest's million values would take a second.
 _LONGEST_ATTRIBUTE = 1024
 _WIDE_NODE_BYTES = 6_000_000  # a shorter node cannot hold too many tensors
+_OVERRIDABLE_SINCE_IR = 4  # before it, every initializer had to be listed as an input
 _NO_ATTRIBUTES = FrozenDict[str, Any]()
 
 
@@ -48,7 +49,19 @@ def read_onnx(message: Message) -> tuple[Model, list[ExternalData]]:
         raise NotAModel("opset")
     producer = " ".join(text(parts[key][-1][:200]) for key in (tag(2), tag(3)) if key in parts).strip()
     graph = reading.inline_functions(graph, functions) if functions else graph
-    return Model(graph, FrozenDict(reader.opsets | opsets), producer, metadata, "onnx", len(message)), reader.external
+    ir_version = signed(parts.get(tag(1, VARINT), [0])[-1])
+    model = Model(
+        graph,
+        FrozenDict(reader.opsets | opsets),
+        producer,
+        metadata,
+        "onnx",
+        len(message),
+        ir_version=ir_version,
+        overridable=reader.inputs_with_defaults if ir_version >= _OVERRIDABLE_SINCE_IR else frozenset(),
+        functions=frozenset(functions),
+    )
+    return model, reader.external
 
 
 def _read_opset(message: Message) -> tuple[str, int]:
@@ -60,6 +73,7 @@ class _OnnxReader:
     def __init__(self) -> None:
         self.external: list[ExternalData] = []
         self.opsets: dict[str, int] = {}  # those that functions import
+        self.inputs_with_defaults = frozenset[str]()  # of the main graph
         self._tally = Tally()
         self._last_outputs: tuple[str, ...] = ()
         # Exporters repeat the same few attributes, types and operators thousands of times.
@@ -95,6 +109,8 @@ class _OnnxReader:
         for index, value in enumerate(nodes):  # only now, so that too many are refused before any is parsed
             nodes[index] = self._node(value, depth)
         inputs = tuple(name for name, _ in ends[_INPUT] if name not in initializers)
+        if depth == 0:
+            self.inputs_with_defaults = frozenset(name for name, _ in ends[_INPUT] if name in initializers)
         return Graph(nodes, inputs, tuple(name for name, _ in ends[_OUTPUT]), initializers, types)
 
     def function(self, message: Message) -> tuple[str, "reading.Function"]:

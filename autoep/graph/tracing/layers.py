@@ -9,6 +9,9 @@ from autoep.graph.tracing.call import Call, Dims, ShapeRules, Value, broadcast, 
 
 RULES = ShapeRules()
 
+# ORT's transform is scalar code. A stage of it costs each value about as much as this many multiply-adds of a product.
+_FFT_STAGE_COST = 48
+
 
 def _weight(call: Call) -> Dims:
     return call.shape(ops.weight_slot(call.node))
@@ -139,10 +142,48 @@ def _embed(call: Call) -> list[Value]:
 @RULES.rule(["STFT"])
 def _spectrogram(call: Call) -> Value:
     (batch, samples, *_), step = call.shape(), call.ints("frame_step", 1)[0]
-    length = call.shape(2)[0] if call.has(2) else call.ints("frame_length", 3)[0]
+    length = _transform_length(call)
     return Value(
         (batch, (samples - length) // step + 1, length // 2 + 1 if call.node.integer("onesided", 1) else length, 2)
     )
+
+
+def _transformed_axis(call: Call) -> int:
+    """The default is 1 at opset 17 and -2 from 20. They differ only above rank 3, where the later one is taken."""
+    rank = len(call.shape())
+    if call.has(2):
+        return range(rank)[call.ints("axis", 2)[0]]
+    return call.axis(-2, rank)
+
+
+def _transform_length(call: Call) -> int:
+    if call.node.op == "STFT":
+        return call.shape(2)[0] if call.has(2) else call.ints("frame_length", 3)[0]
+    if call.node.op == "DFT":
+        return call.ints("dft_length", 1)[0] if call.has(1) else call.shape()[_transformed_axis(call)]
+    return call.shape()[-1] if call.node.op.endswith(":Rfft") else 2 * (call.shape()[-2] - 1)
+
+
+@RULES.rule(["DFT"])
+def _spectrum(call: Call) -> Value:
+    axis, length, node = _transformed_axis(call), _transform_length(call), call.node
+    if node.integer("onesided", 0) and node.integer("inverse", 0):  # back from half a spectrum to a real signal
+        return Value((*replaced(call.shape()[:-1], axis, length if call.has(1) else 2 * (length - 1)), 1))
+    return Value((*replaced(call.shape()[:-1], axis, length // 2 + 1 if node.integer("onesided", 0) else length), 2))
+
+
+@RULES.rule(named(microsoft="Rfft Irfft"))
+def _real_transform(call: Call) -> Value:
+    length = _transform_length(call)
+    return Value(
+        (*call.shape()[:-1], length // 2 + 1, 2) if call.node.op.endswith(":Rfft") else (*call.shape()[:-2], length)
+    )
+
+
+def _transform_work(call: Call, result: Dims) -> int:
+    """As the matrix product that gives the same result, which is how exporters often write it, up to an FFT's cost."""
+    length = _transform_length(call)
+    return math.prod(result) * min(length, _FFT_STAGE_COST * length.bit_length())
 
 
 def _convolution_work(call: Call, result: Dims) -> int:
@@ -171,5 +212,6 @@ WORK: dict[str, Callable[[Call, Dims], int]] = {
         lambda call, _: math.prod(call.shape()[:2]) * (math.prod(call.shape(1)) + math.prod(call.shape(2))),
     ),
     **dict.fromkeys(ops.ATTENTIONS, _attention_work),
+    **dict.fromkeys(ops.FOURIER, _transform_work),
     "Einsum": _einsum_work,
 }

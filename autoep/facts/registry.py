@@ -1,0 +1,182 @@
+"""What each release of ONNX Runtime registers: the tables of rules/operators/registry. See docs/placement.md.
+
+A line is parsed when it is first asked for, since a model uses few of the operators.
+"""
+
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+from autoep.facts.versions import leading_version
+from autoep.frozen import FrozenDict
+
+DEFAULT_DOMAIN = "ai.onnx"
+DEPRECATED = "deprecated"
+TYPE_GROUPS = {
+    "signed": ("int8", "int16", "int32", "int64"),
+    "unsigned": ("uint8", "uint16", "uint32", "uint64"),
+    "floats": ("float16", "float32", "float64"),
+    "float8": ("float8e4m3fn", "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz"),
+}
+
+Minor = tuple[int, ...]  # a release without its patch number: (1, 21)
+Kernel = Mapping[str, frozenset[str]]  # the types that it takes for each of the schema's type variables
+
+
+@lru_cache(maxsize=256)
+def minor_of(version: str) -> Minor:
+    return tuple(map(int, (leading_version(version) or "0").split(".")[:2]))
+
+
+class Row(NamedTuple):
+    versions: tuple[int, ...]  # of the operator: each is the opset in which that version came
+    first: Minor
+    last: Minor | None  # None if the newest release still has it
+    text: str
+
+    def holds_for(self, release: Minor) -> bool:
+        return self.first <= release <= (self.last or release)
+
+
+class Table:
+    """Lines of `OPERATOR VERSIONS RELEASES TEXT`, such as `Gemm 7,9,11,13 1.21+ T=float32,float64`."""
+
+    def __init__(self, text: str) -> None:
+        self._lines: dict[str, list[str]] = {}
+        for line in text.splitlines():
+            if line and line[0] != "#":
+                self._lines.setdefault(line[: line.index(" ")], []).append(line)
+
+    def operators(self) -> list[str]:
+        return list(self._lines)
+
+    def rows(self, op: str) -> list[Row]:
+        return list(map(_row, self._lines.get(op, ())))
+
+    def find(self, op: str, version: int, release: Minor) -> str | None:
+        return next((row.text for row in self.rows(op) if version in row.versions and row.holds_for(release)), None)
+
+
+@lru_cache(maxsize=4096)
+def _row(line: str) -> Row:
+    _, versions, releases, *text = line.split(" ", 3)
+    first, _, last = releases.rstrip("+").partition("-")
+    end = None if releases.endswith("+") else minor_of(last or first)
+    return Row(tuple(map(int, versions.split(","))), minor_of(first), end, "".join(text))
+
+
+class Release(NamedTuple):
+    minor: Minor
+    ir_version: int  # the highest that it reads
+    opsets: Mapping[str, int]  # the highest of each domain
+
+    @property
+    def name(self) -> str:
+        return ".".join(map(str, self.minor))
+
+
+class Schema(NamedTuple):
+    """One version of an operator. Each input and output is a type, a type variable, or `?`; the last may repeat."""
+
+    op: str
+    version: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    defaults: Mapping[str, int | float | str]
+
+    def __hash__(self) -> int:
+        return hash(self.op)
+
+
+class Registry:
+    """The releases, their schemas, and the operators that they can expand into others."""
+
+    def __init__(self, releases: str, schemas: Table, functions: Table) -> None:
+        self.releases = [_release(line) for line in releases.splitlines() if line and line[0] != "#"]
+        self.schemas, self.functions = schemas, functions
+
+    def release(self, ort_version: str | None) -> Release:
+        """The known release that is nearest to this version. None stands for the newest."""
+        minor = minor_of(ort_version) if ort_version else self.releases[-1].minor
+        return next((release for release in reversed(self.releases) if release.minor <= minor), self.releases[0])
+
+    def knows(self, ort_version: str | None) -> bool:
+        return not ort_version or self.release(ort_version).minor == minor_of(ort_version)
+
+    def is_newer(self, ort_version: str | None) -> bool:
+        return ort_version is not None and minor_of(ort_version) > self.releases[-1].minor
+
+
+class OperatorSet:
+    """The operators as one model means them, in one release: each in its last version up to the model's opset."""
+
+    def __init__(self, registry: Registry, release: Release, opsets: Mapping[str, int]) -> None:
+        self.registry, self.release, self._opsets = registry, release, opsets
+
+    def opset(self, op: str) -> int:
+        """ORT takes a domain that the model does not import at its highest opset."""
+        highest = self.release.opsets.get(domain_of(op), 0)
+        return min(self._opsets.get(domain_of(op), highest), highest)
+
+    def schema(self, op: str) -> Schema | None:
+        """None if the release has no such operator at this opset."""
+        return _schema(self, op)
+
+    def kernels(self, table: Table, schema: Schema) -> tuple[Kernel, ...]:
+        return _kernels(table.find(schema.op, schema.version, self.release.minor))
+
+    def parts(self, op: str) -> list[str] | None:
+        """The operators of a function's body that compute in its own type; None if it is no function."""
+        schema = self.schema(op)
+        text = schema and self.registry.functions.find(op, schema.version, self.release.minor)
+        return None if text is None else text.split()
+
+
+@lru_cache(maxsize=64)
+def operator_set(registry: Registry, ort_version: str | None, opsets: FrozenDict[str, int]) -> OperatorSet:
+    """Models of the same opsets share one, and so share what has been looked up in it."""
+    return OperatorSet(registry, registry.release(ort_version), opsets)
+
+
+def domain_of(op: str) -> str:
+    domain, colon, _ = op.partition(":")
+    return domain if colon else DEFAULT_DOMAIN
+
+
+def _release(line: str) -> Release:
+    name, *pairs = line.split()
+    numbers = {key: int(number) for key, _, number in (pair.partition("=") for pair in pairs)}
+    return Release(minor_of(name), numbers.pop("ir"), numbers)
+
+
+@lru_cache(maxsize=4096)
+def _schema(operators: OperatorSet, op: str) -> Schema | None:
+    rows = (row for row in operators.registry.schemas.rows(op) if row.holds_for(operators.release.minor))
+    opset = operators.opset(op)
+    versions = [(version, row.text) for row in rows for version in row.versions if version <= opset]
+    version, text = max(versions, default=(0, DEPRECATED))
+    if text == DEPRECATED:
+        return None
+    signature, *pairs = text.split()
+    inputs, outputs = (tuple(side.split(",")) if side else () for side in signature.split(">"))
+    defaults = {name: _literal(value) for name, _, value in (pair.partition("=") for pair in pairs)}
+    return Schema(op, version, inputs, outputs, defaults)
+
+
+def _literal(text: str) -> int | float | str:
+    if text.startswith('"'):
+        return text.strip('"')
+    return int(text) if text.lstrip("-").isdecimal() else float(text)
+
+
+@lru_cache(maxsize=4096)
+def _kernels(text: str | None) -> tuple[Kernel, ...]:
+    return () if text is None else tuple(map(_kernel, text.split("|")))
+
+
+def _kernel(text: str) -> Kernel:
+    constraints = (constraint.partition("=") for constraint in text.split())
+    return {
+        variable: frozenset(name for group in types.split(",") for name in TYPE_GROUPS.get(group, (group,)))
+        for variable, _, types in constraints
+    }

@@ -1,0 +1,1 @@
+"""Programs that keep the shipped data up to date."""
