@@ -12,6 +12,7 @@ ROOT = Path(__file__).parent.parent
 LAWS, TABLE = "tests/selection/test_laws.py::test_", "tests/rules/test_rule_table.py::test_"
 FIRES = TABLE + "every_rule_fires_for_some_input_and_changes_its_plan"
 FULL_HOST = LAWS + "2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal"
+OPENS = LAWS + "10_a_plan_can_open_the_model_if_any_chain_can_and_otherwise_says_why"
 SAME_ANSWERS = "tests/cache/test_same_answers.py"
 SELECTION = "autoep/selection/"
 
@@ -136,6 +137,20 @@ MUTANTS = [
         "if not all(map(challenger.agrees,",
         "if not list(map(challenger.agrees,",
         "tests/adapting/test_routes.py::test_a_contender_at_fault_gets_no_route",
+    ),
+    (
+        "a speed rule puts the CPU above the only chain that opens the model",
+        SELECTION + "ranking.py",
+        "chains = [*opening, (members[CPU],)]",
+        "chains = sorted([*opening, (members[CPU],)], key=lambda chain: -chain[0].score)",
+        OPENS,
+    ),
+    (
+        "a model that shares a chain is decided without the others' needs",
+        SELECTION + "joint.py",
+        "decide(problem, needs)",
+        "decide(problem)",
+        OPENS,
     ),
     (
         "a tip is given untried",

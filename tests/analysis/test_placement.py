@@ -11,13 +11,14 @@ import pytest
 from onnx import helper, numpy_helper
 from onnxruntime.tools.mobile_helpers.usability_checker import check_partitioning
 
+import autoep
 from autoep.analysis.model import ModelAnalysis
 from autoep.analysis.placement.limits import CHECKS, SCOPES
 from autoep.facts.fit import FitQuery
 from autoep.graph.source import open_model
 from autoep.providers.specs import SPECS
 from autoep.rulebook.operator_lists import operator_lists_for
-from tests.support.graphs import cnn, encoder, ints, parse, weight
+from tests.support.graphs import cnn, cut_by, encoder, ints, parse, weight
 from tests.support.odd_files import small_cases
 
 LISTS = operator_lists_for(SPECS)
@@ -336,3 +337,106 @@ def test_a_malformed_graph_raises_nothing(seed):
         answers += (analysis.fit(query_for(name, pins=(("n", 2),)[: seed % 2])) for name in sorted(LISTS))
     assert any(answers)
     assert all(0 <= found.work_share <= 1 for found in answers if found)
+
+
+@pytest.mark.parametrize(
+    ("operators", "version", "opset", "cuts"),
+    [
+        ("cuda", "1.23.2", 21, {}),
+        ("cuda", "1.23.2", 22, {"Conv": 2}),
+        ("cuda", "1.24.1", 22, {}),
+        ("cuda", "1.99.0", 22, {}),
+        ("directml", "1.24.4", 21, {}),
+        ("directml", "1.24.4", 22, {"Conv": 2}),
+        (PROGRAM, "1.22.0", 22, {"Conv": 2}),
+        (PROGRAM, "1.23.0", 22, {}),
+    ],
+)
+def test_a_kernel_goes_by_the_version_of_its_operator(operators, version, opset, cuts):
+    """Relu has had no new version since opset 14, and Conv got one at 22."""
+    assert fit(between_convolutions("b = Relu(a)", opset=opset), operators, ort_version=version).cuts == cuts
+
+
+def recurrence(op, attributes="", more=""):
+    gates = {"GRU": 3, "LSTM": 4}[op] * 8
+    text = f"(float[5,1,4] x) => (float[?,?,?,?] y) {{ y = {op}<hidden_size=8{attributes}>(x, w, r{more}) }}"
+    return parse(text, w=weight(1, gates, 4), r=weight(1, gates, 8), p=weight(1, 24))
+
+
+@pytest.mark.parametrize(
+    ("model", "cuts"),
+    [
+        (recurrence("GRU"), {"GRU": 1}),
+        (recurrence("GRU", ", linear_before_reset=1"), {}),
+        (recurrence("LSTM"), {}),
+        (recurrence("LSTM", ", clip=3.0"), {"LSTM": 1}),
+        (recurrence("LSTM", more=", , , , , p"), {"LSTM": 1}),
+        (between_convolutions("b = ConvTranspose<pads=[1,1,1,1]>(a, k)"), {}),
+        (between_convolutions("b = ConvTranspose<pads=[0,0,1,1]>(a, k)"), {"ConvTranspose": 1}),
+        (quantised(0, np.int32), {"DequantizeLinear": 3, "QuantizeLinear": 2}),
+    ],
+)
+def test_cuda_leaves_what_cudnn_cannot_do(model, cuts):
+    assert fit(model, "cuda").cuts == cuts
+
+
+@pytest.mark.parametrize(("opset", "taken"), [(11, 0), (13, 1)])
+def test_an_absent_attribute_has_the_default_of_its_version(opset, taken):
+    """XNNPACK takes a Softmax along the last axis, which is the default only from opset 13."""
+    assert fit(parse("(float[2,3,4] x) => (float[2,3,4] y) { y = Softmax(x) }", opset=opset), "xnnpack").taken == taken
+
+
+@pytest.mark.parametrize(("times", "partitions"), [(10, 11), (11, 0)])
+def test_migraphx_takes_nothing_once_it_refuses_too_many(times, partitions):
+    model = cut_by("Pad", times, attributes='<mode="edge">', extra=", p", p=ints(*[0] * 8))
+    assert fit(model, "migraphx").partitions == partitions
+
+
+def test_the_two_tensorrts_differ():
+    model = parse("(float[8] x) => (int64[?,?] y) { y = NonZero(x) }")
+    assert [fit(model, name).taken for name in ("tensorrt", "tensorrt-rtx")] == [1, 0]
+
+
+def test_tensorrt_samples_no_volume():
+    model = parse("(float[1,2,4,4,4] x, float[1,4,4,4,3] g) => (float[1,2,4,4,4] y) { y = GridSample(x, g) }", opset=20)
+    assert fit(model, "tensorrt").taken == fit(model, "cuda", ort_version="1.22").taken == 0
+
+
+def with_weights_as_inputs(ir):
+    model = between_convolutions("b = BatchNormalization(a, v, v, v, v)", v=abs(weight(8)))
+    model.ir_version = ir
+    model.graph.input.extend(helper.make_tensor_value_info(one.name, 1, one.dims) for one in model.graph.initializer)
+    return model
+
+
+@pytest.mark.parametrize("ir", [3, 4])
+def test_weights_that_are_inputs_fold_as_in_ort(ir, tmp_path):
+    model, options = with_weights_as_inputs(ir), onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "basic.onnx"), 3
+    onnxruntime.InferenceSession(model.SerializeToString(), options)
+    assert operators_of(model) == [node.op for node in open_model(tmp_path / "basic.onnx").model.graph.nodes]
+    assert fit(model, "qnn").partitions == (1 if ir == 3 else 2)
+
+
+@pytest.mark.parametrize(("host", "label"), [("linux-cpu", "Also"), ("snapdragon-x", "Warning")])
+def test_the_plan_says_how_to_repair_such_a_file(host, label):
+    said = [" ".join(autoep.select(with_weights_as_inputs(ir), host=host).explain().split()) for ir in (3, 4)]
+    assert "graph.input" not in said[0]
+    assert f"{label} The file lists 2 weights among its inputs" in said[1]
+
+
+@pytest.mark.parametrize(
+    ("node", "shape", "result"),
+    [
+        ("STFT(x, hop, , n)", (1, 16000, 1), (1, 98, 201, 2)),
+        ("DFT<onesided=1>(x)", (98, 400, 1), (98, 201, 2)),
+        ("DFT(x, n)", (98, 300, 2), (98, 400, 2)),
+    ],
+)
+def test_a_transform_is_work(node, shape, result):
+    signature = f"(float[{','.join(map(str, shape))}] x) => (float[] y)"
+    model = parse(f"{signature} {{ f = {node} y = Abs(f) }}", hop=np.array(160), n=np.array(400))
+    assert onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": weight(*shape)})[0].shape == result
+    assert autoep.inspect(model).macs == np.prod(result) * 400
+    assert fit(model, "cuda", ort_version="1.24").work_share < 0.01

@@ -12,14 +12,16 @@ from hypothesis import strategies as st
 import autoep
 from autoep.plan.plan import state_of
 from autoep.providers.specs import SPECS, short_name
-from autoep.providers.targets import find_target
+from autoep.providers.targets import find_target, kind_of
 from tests.support import strategies
 from tests.support.chains import candidates
+from tests.support.needy_graphs import one_node
 from tests.support.ort_options import check_parses
 from tests.support.rule_files import loaded
 from tests.support.strategies import CACHE, SHIPPED, calls
 
 CPU = "CPUExecutionProvider"
+TINY = one_node("Relu(x)", "float").SerializeToString()
 
 
 def precision_of(call):
@@ -178,6 +180,37 @@ def test_8_a_plan_that_depends_on_pins_says_so_and_is_safe_without_them(call):
         assert data["needs_session_options"] == needed == ("plan.session_options()" in plan.explain())
         if pinned and plan.names[0] == "CoreMLExecutionProvider" and precision_of(call) != "fp16":
             assert plan[0][1]["RequireStaticInputShapes"] == "1"
+
+
+def is_barred(kind, call):
+    """Whether the caller, a user's rule, a known crash, the device or the precision keeps all of a provider out."""
+    for target in find_target(kind).leaves():
+        try:
+            forced = autoep.select(**call | {"provider": str(target)})
+        except autoep.AutoEPError:
+            continue
+        status = next(status for status in call["host"].providers if status.name == SPECS[kind].ort_name)
+        reasons = state_of(forced).decision.reasons_about(str(target))
+        holding = ("autoep.excluded", "mine.")
+        bars = [one for one in reasons if one.effect == "exclude" and (one.crashes or one.rule.startswith(holding))]
+        if not bars and status.reaches != ("emulator",):
+            return False
+    return True
+
+
+@given(strategies.needy_models, st.booleans(), st.data())
+def test_10_a_plan_can_open_the_model_if_any_chain_can_and_otherwise_says_why(needy, beside_another, data):
+    model, able = needy
+    call = data.draw(calls(st.just(model), strategies.hosts | strategies.full_hosts))
+    if beside_another:
+        call |= {"model": [TINY, model], "rules": SHIPPED, "shapes": None}
+    plans = candidates(call)
+    opens = [not able.isdisjoint(map(kind_of, plan.to_dict()["targets"])) for plan in plans]
+    assert opens == sorted(opens, reverse=True)
+    assert opens[0] or all(is_barred(kind, call) for kind in able)
+    for plan, does_open in zip(plans, opens, strict=True):
+        assert does_open != any("will not open" in note for note in plan.to_dict()["notes"])
+    assert opens[0] != bool(state_of(plans[0]).decision.load_problems)
 
 
 @given(calls())

@@ -13,6 +13,7 @@ from autoep.facts.workload import Goal, PrecisionLevel
 from autoep.host.lookup import described_names, find_host
 from autoep.providers.specs import SPECS
 from autoep.providers.targets import GROUPS, target_names
+from tests.support import needy_graphs
 from tests.support.graphs import cnn, cut_by, encoder
 from tests.support.rule_files import loaded, switched_off
 
@@ -37,6 +38,21 @@ hints = st.builds(
 )
 graphs = st.sampled_from(
     [model.SerializeToString() for model in (cnn(width=64), encoder(), cut_by("Erf", 12), cut_by("Det", 4))]
+)
+# Each with the providers that can open it. The CPU cannot.
+needy_models = st.sampled_from(
+    [
+        (model.SerializeToString(), set(kinds.split()))
+        for model, kinds in (
+            (needy_graphs.context("TensorrtExecutionProvider"), "tensorrt"),
+            (needy_graphs.context("OpenVINOExecutionProvider"), "openvino"),
+            (needy_graphs.context("QNN"), "qnn"),
+            (needy_graphs.tensorrt_plugin(), "tensorrt"),
+            (needy_graphs.tensorrt_plugin(batch="n"), "tensorrt"),
+            (needy_graphs.skip_group_norm(), "cuda rocm"),
+            (needy_graphs.group_norm(), "cuda rocm directml migraphx"),
+        )
+    ]
 )
 
 _DEVICES = [
@@ -146,8 +162,8 @@ SHIPPED = load_rules()
 
 
 @st.composite
-def calls(draw):
-    model = draw(hints | hints | graphs)
+def calls(draw, models=hints | hints | graphs, hosts=hosts):
+    model = draw(models)
     dropped = [] if draw(st.booleans()) else [rule for rule in SHIPPED if draw(st.booleans())]
     return {
         "model": model,

@@ -1,0 +1,1 @@
+"""Does `select` warn of the files that ONNX Runtime refuses, and of no others?"""
