@@ -1,5 +1,6 @@
 """Fetch models that their makers publish as ONNX files."""
 
+import hashlib
 import shutil
 import subprocess
 import sys
@@ -23,3 +24,22 @@ def from_wheel(source: Spec, target: Path) -> None:
         subprocess.run([*pip, source["package"]], check=True, capture_output=True)
         with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
             target.write_bytes(wheel.read(source["file"]))
+
+
+def from_github(source: Spec, target: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+
+        def git(*arguments: str) -> bytes:
+            return subprocess.run(["git", "-C", folder, *arguments], check=True, capture_output=True).stdout
+
+        git("init")
+        git("remote", "add", "origin", f"https://github.com/{source['repo']}.git")
+        # One commit's listing, and then the one file: such repositories often hold gigabytes.
+        git("fetch", "--depth=1", "--filter=blob:none", "origin", source["commit"])
+        target.write_bytes(git("cat-file", "blob", f"{source['commit']}:{source['file']}"))
+
+
+def check_digest(target: Path, sha256: str) -> None:
+    found = hashlib.sha256(target.read_bytes()).hexdigest()
+    if found != sha256:
+        raise ValueError(f"the file has sha256 {found}, but the labels are for {sha256}")
