@@ -386,6 +386,7 @@ class ModelAnalysis:
             attention=self._attention_blocks,
             architecture=self.architecture,
             autoregressive=self.autoregressive,
+            flow=self._flow,
         )
         return hints.find_task(clues, self.model.metadata, self.model.producer)
 

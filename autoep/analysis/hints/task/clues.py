@@ -7,6 +7,7 @@ from autoep.analysis.hints.inputs import Input
 from autoep.analysis.hints.outputs import Output, is_embedding_width
 from autoep.facts.tasks import MODALITY_OF, Modality
 from autoep.facts.traits import Architecture
+from autoep.graph.flow import Flow
 from autoep.graph.tracing.call import Dims
 
 
@@ -18,6 +19,7 @@ class Clues(NamedTuple):
     attention: int
     architecture: Architecture | None
     autoregressive: bool | None
+    flow: Flow
 
 
 class TaskVerdict(NamedTuple):
