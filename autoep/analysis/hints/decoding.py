@@ -5,13 +5,14 @@ from collections.abc import Callable
 from autoep._support.text import quoted
 from autoep.analysis.hints.inputs import Input, main_tokens, of_kind, words
 from autoep.analysis.hints.outputs import SMALLEST_ALPHABET, Output, is_embedding_width
+from autoep.analysis.hints.recurrent_decoding import find_recurrent_decoding
+from autoep.analysis.hints.state import influence
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow, Reach
 from autoep.graph.types import Node, Tensor
 
 _CHOOSERS = {"ArgMax", "TopK", "Multinomial"}
 _COMPARISONS = {"Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-_LARGEST_BODY = 20_000
 _MOST_TRIED = 64  # of loops, carried values and comparisons: each costs a walk
 
 
@@ -30,15 +31,18 @@ def find_autoregression(
         return True, f"{quoted(caches[0].name)} is a key/value cache: it is extended, then attended to"
     if caches:
         return False, "its attention cache carries a stream along, and no token is fed back"
-    state = of_kind(inputs, "state")
+    if _unrolls_its_steps(flow):
+        return True, "one layer scores again and again, each time from the choice that it made before"
+    if recurrent := find_recurrent_decoding(flow, inputs, outputs):
+        return recurrent
     if tokens or not of_kind(inputs, "waveform", "spectrogram", "image"):
         masks = [model_input.name for model_input in of_kind(inputs, "other") if _is_square(model_input)]
         causal = _has_causal_mask(flow) or any("causal" in words(name) for name in masks)
-        if (causal or masks or (state and tokens)) and any(scores_vocabulary(output, tokens) for output in outputs()):
-            if not (causal or state):
+        if (causal or masks) and any(scores_vocabulary(output, tokens) for output in outputs()):
+            if not causal:
                 return None, f"it scores a vocabulary, and whether that is causal depends on {quoted(masks[0])}"
-            return True, f"it scores the next token, {'under a causal mask' if causal else 'from a recurrent state'}"
-    if state:
+            return True, "it scores the next token, under a causal mask"
+    if of_kind(inputs, "state"):
         return False, "it carries a recurrent state, but no token is fed back"
     return False, "it has no key/value cache, causal decoder or decoding loop"
 
@@ -66,8 +70,20 @@ def _feeds_its_choice_back(loop: Node, flow: Flow) -> bool:
     for start, end in carried[:_MOST_TRIED]:
         chooser = next((node for node in flow.upstream(end).passed if node.op in _CHOOSERS), None)
         if chooser:
-            reach = flow.downstream(start, most_steps=_LARGEST_BODY, through_compute=True)
+            reach = influence(start, flow)
             if reach.ends and chooser.input(0) in reach.names:
+                return True
+    return False
+
+
+def _unrolls_its_steps(flow: Flow) -> bool:
+    """A traced export repeats the loop's body. A residual quantiser chains its choices too, but by a new table each."""
+    choosers: dict[int, Node] = {}  # by the weights of the layer whose scores they pick from
+    for chooser in [node for node in flow.nodes if node.op in _CHOOSERS and node.outputs][:_MOST_TRIED]:
+        for layer, _ in flow.upstream(chooser.input(0)).ends[:1]:
+            stored = flow.weight_path(layer.input(ops.weight_slot(layer))) if layer.op in ops.PRODUCTS else None
+            earlier = choosers.setdefault(id(stored[0]), chooser) if stored else chooser
+            if earlier is not chooser and layer.input(0) in influence(earlier.outputs[-1], flow).names:
                 return True
     return False
 

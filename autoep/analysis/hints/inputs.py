@@ -12,6 +12,10 @@ from autoep.graph.types import Graph, Node, ValueType
 
 Kind = Literal["tokens", "image", "waveform", "spectrogram", "cache", "state", "other"]
 
+# Half a window, plus one: windows of a power of two, or of 10 to 40 ms at the usual sample rates.
+FOURIER_BINS = {129, 257, 513, 1025, 2049, 161, 201, 241, 321, 481, 961}
+FREQUENCY_WORDS = {"mel", "mels", "freq", "freqs", "frequency", "fbank"}
+
 _AUDIO_WORD = re.compile(r"audio|wav|wave(forms?)?|speech|pcm|(log)?mel(s|spec.*)?|fbanks?|spectrogram|stft|mfccs?")
 _IMAGE_WORDS = {"image", "images", "img", "pixel", "pixels", "rgb"}
 _TEXT_LINE_HEIGHTS = (32, 48)
@@ -46,6 +50,17 @@ def main_tokens(inputs: Iterable[Input]) -> Input | None:
     Positions, segments and speakers are looked up too; the text has the largest table.
     """
     return max(of_kind(inputs, "tokens"), key=lambda model_input: model_input.vocabulary, default=None)
+
+
+def is_disguised_spectrogram(model_input: Input) -> bool:
+    """One frame of a spectrum enters the same layer as samples do, and stacked spectrograms the same as colours."""
+    shape = model_input.type.shape or ()
+    if model_input.kind == "waveform":
+        return not FOURIER_BINS.isdisjoint(shape)
+    if model_input.kind != "image" or len(shape) != 4:
+        return False
+    sides = [size for axis, size in enumerate(shape) if axis not in (0, model_input.width_axis)]
+    return any(words(side) & {"frames", "time", *FREQUENCY_WORDS} for side in sides if isinstance(side, str))
 
 
 def classify_inputs(graph: Graph, flow: Flow) -> list[Input]:

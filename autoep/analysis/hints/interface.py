@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from autoep._support.text import listing
-from autoep.analysis.hints.inputs import Input
+from autoep.analysis.hints.inputs import Input, is_disguised_spectrogram
 from autoep.facts.parts import FreeAxis, TensorInfo
 from autoep.facts.shapes import InputShapes
 from autoep.graph.types import Graph
@@ -14,7 +14,8 @@ def describe_tensors(graph: Graph, names: Iterable[str]) -> tuple[TensorInfo, ..
 
 
 def modality_evidence(inputs: Iterable[Input]) -> str | None:
-    carried = [f"{tensor.name} ({tensor.kind})" for tensor in inputs if tensor.kind != "other"]
+    kinds = {tensor.name: "spectrogram" if is_disguised_spectrogram(tensor) else tensor.kind for tensor in inputs}
+    carried = [f"{name} ({kind})" for name, kind in kinds.items() if kind != "other"]
     return f"from the task and the inputs: {listing(carried, 3)}" if carried else None
 
 

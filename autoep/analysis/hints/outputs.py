@@ -11,6 +11,7 @@ from autoep.graph.types import Graph, Node
 SMALLEST_ALPHABET = 20
 
 _LONGEST_HEAD = 40
+_MOST_JOINED = 8
 _FOLLOW_FIRST = (
     ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE | ops.named("Resize Upsample Slice Gather Expand Split Pad TopK")
 )
@@ -23,6 +24,8 @@ class Output(NamedTuple):
     after: frozenset[str]  # the operators between the last layer and the output
     last: Node | None  # that layer, or the node where several tensors join
     units: int  # how many values that layer gives a position, if it is dense; ArgMax and the like hide this
+    channels: int  # the same, for a convolution too
+    joined: tuple[int, ...]  # if it is a Concat of several layers, the channels of each
 
     @property
     def width(self) -> int:
@@ -74,8 +77,23 @@ def describe_outputs(graph: Graph, flow: Flow, trace: Trace) -> list[Output]:
         after, last = _head(name, flow, trace)
         dense = last is not None and last.op in ops.PRODUCTS and not any("Normalization" in op for op in after)
         made = (trace.shape(last.outputs[0]) or shape or (0,)) if last and dense else (0,)
-        found.append(Output(name, declared.name, shape, after, last, made[-1]))
+        units = made[-1]
+        channels = units or _filters(last, flow)
+        found.append(Output(name, declared.name, shape, after, last, units, channels, _joined(last, flow, trace)))
     return found
+
+
+def _filters(layer: Node | None, flow: Flow) -> int:
+    kernel = flow.weight_of(layer) if layer and layer.op in ops.CONVOLUTIONS else None
+    if layer is None or kernel is None or len(kernel.dims) < 2:
+        return 0
+    return kernel.dims[1] * layer.integer("group", 1) if layer.op == "ConvTranspose" else kernel.dims[0]
+
+
+def _joined(last: Node | None, flow: Flow, trace: Trace) -> tuple[int, ...]:
+    if last is None or last.op != "Concat" or len(last.inputs) > _MOST_JOINED:
+        return ()
+    return tuple(_filters(_head(name, flow, trace)[1], flow) for name in last.inputs)
 
 
 def _head(name: str, flow: Flow, trace: Trace, *, past_sums: bool = True) -> tuple[frozenset[str], Node | None]:
@@ -83,6 +101,8 @@ def _head(name: str, flow: Flow, trace: Trace, *, past_sums: bool = True) -> tup
     for _ in range(_LONGEST_HEAD):
         node = flow.producers.get(name)
         if node is None or node.op in ops.COMPUTE:
+            if node and isinstance(fused := node.attributes.get("activation"), str):  # ORT's FusedConv and FusedGemm
+                after.add(fused)
             return frozenset(after), node
         operands = node.inputs[: 1 if node.op in _FOLLOW_FIRST else 8]
         sources = [source for source in operands if source and not flow.weight(source)]

@@ -5,10 +5,12 @@ import math
 from autoep.analysis.hints.inputs import Input, words
 from autoep.analysis.hints.outputs import Output, is_embedding_width
 from autoep.analysis.hints.task.clues import Clues, TaskVerdict, found, is_embedding, scores
+from autoep.analysis.hints.task.maps import map_task
 from autoep.graph import operators as ops
 
 _LATENT_CHANNELS = 4
-_KEYPOINT_COUNTS = (17, 26, 133)  # the COCO, Halpe and whole-body skeletons
+_LANDMARK_COORDINATES = (2 * 68, 2 * 98, 2 * 106, 3 * 468, 3 * 478)  # the usual face markups and meshes
+_SMALLEST_SCENE = 224  # a face is cropped to less
 _FEWEST_ANCHORS = 100
 _DIGITS = 10
 
@@ -22,7 +24,14 @@ def vision_task(clues: Clues, image: Input) -> TaskVerdict:
         return found("image-generation", "it takes a latent image")
     shape = clues.input_shapes.get(image.name, ())
     sides = [size for axis, size in enumerate(shape) if axis != image.width_axis][-2:]
-    verdict = _named(clues.outputs) or _boxes(clues) or _map(clues, image, sides) or _sequence(clues) or _vector(clues)
+    verdict = (
+        _named(clues.outputs)
+        or _boxes(clues)
+        or _landmarks(clues.outputs, sides)
+        or map_task(clues, image, sides)
+        or _sequence(clues, sides)
+        or _vector(clues)
+    )
     return verdict or TaskVerdict(None, "vision", "it takes an image, but its outputs fit no known task")
 
 
@@ -30,7 +39,7 @@ def _named(outputs: list[Output]) -> TaskVerdict | None:
     for task, said in (
         ("image-segmentation", ("mask", "masks", "matte", "alphas")),
         ("object-detection", ("boxes", "box", "bbox", "bboxes", "dets", "detections", "detection")),
-        ("pose-estimation", ("keypoints", "kpts", "simcc", "landmarks")),
+        ("pose-estimation", ("keypoints", "kpts", "simcc", "landmarks", "landmark", "yaw")),
         ("depth-estimation", ("depth", "disparity")),
     ):
         per_pixel = task in ("image-segmentation", "depth-estimation")
@@ -48,7 +57,8 @@ def _boxes(clues: Clues) -> TaskVerdict | None:
     for output in outputs:
         joined = output.last is not None and output.last.op == "Concat"
         patches = clues.attention and is_embedding_width(output.width)
-        if joined and len(output.shape) == 3 and max(output.shape) >= _FEWEST_ANCHORS and not patches:
+        points = output.width in (2, 3)  # too few values for a box
+        if joined and len(output.shape) == 3 and max(output.shape) >= _FEWEST_ANCHORS and not (patches or points):
             prototypes = any(len(other.shape) == 4 and other.shape[1] == 32 for other in outputs)
             if prototypes:
                 return found("image-segmentation", "it takes an image, and gives boxes with mask prototypes")
@@ -69,41 +79,22 @@ def _pyramid(outputs: list[Output]) -> TaskVerdict | None:
     return None
 
 
-def _map(clues: Clues, image: Input, sides: list[int]) -> TaskVerdict | None:
-    """An output laid out like the picture."""
-    for output in clues.outputs:
-        if len(output.shape) not in (3, 4) or len(sides) != 2 or not all(sides) or not all(output.shape):
+def _landmarks(outputs: list[Output], sides: list[int]) -> TaskVerdict | None:
+    """A dense layer that gives coordinates. By its width alone it could as well score the classes of a whole scene."""
+    for output in outputs:
+        if not output.is_linear or output.after & ops.SOFTMAXES or output.says("logits"):
             continue
-        last = (
-            len(output.shape) == 4
-            and image.width_axis == 3
-            and output.shape[1] * sides[1] == output.shape[2] * sides[0]
-        )
-        (height, width), channels = (output.shape[1:3], output.width) if last else (output.shape[-2:], output.shape[-3])
-        scale = height / sides[0]
-        if (
-            min(height, width) < 4
-            or not 0.75 < width / sides[1] / scale < 1.33
-            or (len(output.shape) == 3 and scale < 0.5)
-        ):
-            continue
-        if channels >= 256 and is_embedding_width(channels) and scale <= 1 / 8:
-            return found("image-embedding", f"it takes an image, and gives a coarse map of {channels} features")
-        if channels in _KEYPOINT_COUNTS and scale < 1:
-            return found("pose-estimation", f"it takes an image, and gives {channels} heat maps")
-        like_the_input = channels == image.width and scale >= 1 and not output.says("logits", "scores")
-        if like_the_input and (scale > 1 or (channels == 3 and not output.after & ops.SOFTMAXES)):
-            return found("image-to-image", "it takes an image, and gives one back")
-        if like_the_input and not output.is_probability:  # a cleaned grey picture, or the scores of a mask
-            return None
-        if channels == 1 and "Relu" in output.after and not output.is_probability:
-            return found("depth-estimation", "it takes an image, and gives one non-negative value a pixel")
-        if scale >= 1 / 8 and (output.is_probability or (output.is_linear and not is_embedding_width(channels))):
-            return found("image-segmentation", f"it takes an image, and gives {scores(channels)} a pixel")
+        points = len(output.shape) == 3 and output.width in (2, 3) and output.units == math.prod(output.shape[1:]) > 6
+        markup = output.is_vector and max(output.shape) in _LANDMARK_COORDINATES
+        if points or (markup and max(sides, default=0) < _SMALLEST_SCENE):
+            return found("pose-estimation", "it takes an image, and gives the coordinates of landmarks")
+        if markup:
+            return TaskVerdict(None, "vision", "it takes an image, and gives either class scores or landmarks")
     return None
 
 
-def _sequence(clues: Clues) -> TaskVerdict | None:
+def _sequence(clues: Clues, sides: list[int]) -> TaskVerdict | None:
+    is_text_line = len(sides) == 2 and sides[1] >= 3 * sides[0]
     no_scores = all(is_embedding(output) for output in clues.outputs if output.is_vector)
     for output in clues.outputs:
         if len(output.shape) != 3 or output.is_vector:
@@ -113,6 +104,8 @@ def _sequence(clues: Clues) -> TaskVerdict | None:
         )
         if dense and output.width >= _DIGITS:
             return found("image-to-text", f"it takes an image, and scores {output.width} symbols at each position")
+        if is_text_line and output.is_linear and output.channels >= _DIGITS and not is_embedding_width(output.channels):
+            return found("image-to-text", f"it takes a wide image, and scores {output.channels} symbols along it")
         if clues.attention and is_embedding(output) and no_scores:
             return found("image-embedding", f"it takes an image, and gives a vector of {output.width} for each patch")
     return None
