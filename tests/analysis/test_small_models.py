@@ -68,6 +68,12 @@ def test_filter_banks_that_enter_a_dense_layer():
     assert hints.work.shapes == {"x": (1, 1, 80)}, "saved tuning results are bound to these sizes"
 
 
+def test_an_echo_cancellers_second_signal_is_no_state():
+    text = """(float[1,1,161] near, float[1,1,161] far) => (float[] y, float[] z) {
+        s = Sub(near, far) a = MatMul(s, w) y = Sigmoid(a) z = MatMul(s, v) }"""
+    assert task_of(parse(text, w=weight(161, 161), v=weight(161, 1))) == "audio-to-audio"
+
+
 def heads(*filters, joined=False):
     names = [f"y{index}" for index in range(len(filters))]
     body = " ".join(f"{name} = Conv(f, w{name})" for name in names)
@@ -113,7 +119,14 @@ def test_the_flow_between_two_pictures_is_no_mask():
 
 @pytest.mark.parametrize(
     ("side", "width", "task"),
-    [(112, 136, "pose-estimation"), (192, 212, "pose-estimation"), (224, 196, None), (112, 7, "image-classification")],
+    [
+        (112, 136, "pose-estimation"),
+        (192, 212, "pose-estimation"),
+        (224, 196, None),
+        (64, 213, None),
+        (64, 200, "image-classification"),
+        (112, 7, "image-classification"),
+    ],
 )
 def test_landmarks_are_no_class_scores(side, width, task):
     assert task_of(cnn(f"1,3,{side},{side}", width=8, classes=width)) == task

@@ -7,6 +7,7 @@ from autoep.analysis.hints.outputs import Output
 from autoep.graph.flow import Flow, Reach
 
 _LONGEST_WALK = 20_000
+_MOST_STATES = 64  # each is compared with every output
 _MOST_TRIED = 8  # each costs a walk, and one state is enough to know
 
 
@@ -31,7 +32,8 @@ def could_feed(output: Output, model_input: Input) -> bool:
 
 def carries_state(inputs: Iterable[Input], outputs: list[Output], flow: Flow) -> bool:
     """Whether some output is the next value of an input: it has the same shape, and is computed from it."""
-    paired = [state for state in may_be_state(inputs) if any(could_feed(output, state) for output in outputs)]
+    states = may_be_state(inputs)[:_MOST_STATES]
+    paired = [state for state in states if any(could_feed(output, state) for output in outputs)]
     for state in paired[:_MOST_TRIED]:
         reached = influence(state.name, flow).names
         if any(could_feed(output, state) and output.name in reached and not output.is_linear for output in outputs):
@@ -42,7 +44,7 @@ def carries_state(inputs: Iterable[Input], outputs: list[Output], flow: Flow) ->
 def without_state(outputs: list[Output], states: list[Input]) -> list[Output]:
     """The outputs that are results. Each state accounts for one output, the last that could feed it."""
     results = list(outputs)
-    for state in states[: len(outputs)]:
+    for state in states[:_MOST_STATES]:
         twins = [output for output in results if could_feed(output, state)]
         if twins and len(results) > 1:
             results.remove(next((twin for twin in reversed(twins) if not twin.is_linear), twins[-1]))

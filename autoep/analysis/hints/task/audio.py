@@ -17,7 +17,7 @@ def audio_task(clues: Clues, sound: Input) -> TaskVerdict:
     takes = f"it takes a {sound.kind}"
     if clues.autoregressive:
         return found("speech-recognition", f"{takes}, and decodes tokens")
-    others = [other for other in clues.inputs if other.name != sound.name and other.kind != "waveform"]
+    others = [other for other in clues.inputs if other.type != sound.type]  # an echo canceller hears two signals
     carried = {clues.input_shapes.get(other.name) for other in others if other.kind == "cache"}
     results = [output for output in without_state(clues.outputs, others) if output.shape not in carried]
     main = next((output for output in results if output.is_float and (output.shape or output.channels)), None)

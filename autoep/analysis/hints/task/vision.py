@@ -81,16 +81,24 @@ def _pyramid(outputs: list[Output]) -> TaskVerdict | None:
 
 def _landmarks(outputs: list[Output], sides: list[int]) -> TaskVerdict | None:
     """A dense layer that gives coordinates. By its width alone it could as well score the classes of a whole scene."""
+    is_crop = max(sides, default=0) < _SMALLEST_SCENE
     for output in outputs:
         if not output.is_linear or output.after & ops.SOFTMAXES or output.says("logits"):
             continue
         points = len(output.shape) == 3 and output.width in (2, 3) and output.units == math.prod(output.shape[1:]) > 6
         markup = output.is_vector and max(output.shape) in _LANDMARK_COORDINATES
-        if points or (markup and max(sides, default=0) < _SMALLEST_SCENE):
+        if points or (markup and is_crop):
             return found("pose-estimation", "it takes an image, and gives the coordinates of landmarks")
-        if markup:
+        if markup or (is_crop and output.is_vector and _may_be_coordinates(output)):
             return TaskVerdict(None, "vision", "it takes an image, and gives either class scores or landmarks")
     return None
+
+
+def _may_be_coordinates(output: Output) -> bool:
+    """Over a hundred raw values, in pairs or triples. Data sets with so many classes tend to have a round number."""
+    count = max(output.shape)
+    is_round = count % 10 == 0 or is_embedding_width(count)
+    return count > 100 and (count % 2 == 0 or count % 3 == 0) and not (is_round or output.is_probability)
 
 
 def _sequence(clues: Clues, sides: list[int]) -> TaskVerdict | None:
