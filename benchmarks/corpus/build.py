@@ -6,6 +6,7 @@
     python -m benchmarks.corpus.build DIR --manifest FILE   the models of another manifest
 
 Each model lands at DIR/NAME/model.onnx (model.ort for the ORT format); one that is there is kept.
+A download must match the entry's sha256, if it has one. Files from GitHub need git.
 requirements.txt, beside this file, lists the packages it needs; requirements-unseen.txt, those for the held-out sets.
 """
 

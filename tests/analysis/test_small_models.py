@@ -74,6 +74,15 @@ def test_an_echo_cancellers_second_signal_is_no_state():
     assert task_of(parse(text, w=weight(161, 161), v=weight(161, 1))) == "audio-to-audio"
 
 
+def test_the_frames_that_a_streaming_convolution_keeps_are_no_picture():
+    text = """(float[1,1,1,257] x, float[1,3,16,32] p) => (float[] y, float[1,3,16,32] q) {
+        e = MatMul(x, stem) new = Expand(e, row) j = Concat<axis=2>(p, new) q = Slice(j, one, end, two)
+        c = Conv(j, k) y = MatMul(c, head) }"""
+    sizes = {"row": ints(1, 3, 1, 32), "one": ints(1), "end": ints(17), "two": ints(2)}
+    model = parse(text, stem=weight(257, 32), k=weight(1, 3, 17, 1), head=weight(32, 257), **sizes)
+    assert task_of(model) == "audio-to-audio"
+
+
 def heads(*filters, joined=False):
     names = [f"y{index}" for index in range(len(filters))]
     body = " ".join(f"{name} = Conv(f, w{name})" for name in names)
@@ -112,6 +121,11 @@ def test_a_mask_may_have_its_channels_last_although_the_picture_has_not():
     assert task_of(seeing(body, w=weight(16, 2, 4, 4))) == "image-segmentation"
 
 
+def test_a_picture_may_come_back_without_its_batch():
+    body = "s = ConvTranspose<strides=[4,4]>(f, w) q = Squeeze(s, batch) y = Transpose<perm=[1,2,0]>(q)"
+    assert task_of(seeing(body, w=weight(16, 3, 4, 4), batch=ints(0))) == "image-to-image"
+
+
 def test_the_flow_between_two_pictures_is_no_mask():
     text = "(float[1,3,64,64] a, float[1,3,64,64] b) => (float[] y) { d = Sub(a, b) y = Conv(d, w) }"
     assert task_of(parse(text, w=weight(2, 3, 1, 1))) is None
@@ -130,6 +144,12 @@ def test_the_flow_between_two_pictures_is_no_mask():
 )
 def test_landmarks_are_no_class_scores(side, width, task):
     assert task_of(cnn(f"1,3,{side},{side}", width=8, classes=width)) == task
+
+
+@pytest.mark.parametrize("last", ["Tanh(z)", "Sigmoid(z)", "BatchNormalization(z, k, k, k, k)"])
+def test_landmarks_that_are_scaled_are_no_embedding(last):
+    body = f"p = GlobalAveragePool(f) v = Flatten(p) z = MatMul(v, w) y = {last}"
+    assert task_of(seeing(body, w=weight(16, 136), k=weight(136))) == "pose-estimation"
 
 
 def test_landmarks_in_rows():

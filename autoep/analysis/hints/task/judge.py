@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from autoep.analysis.hints.inputs import main_tokens, of_kind
 from autoep.analysis.hints.recurrent_decoding import scores_about
-from autoep.analysis.hints.state import carries_state
+from autoep.analysis.hints.state import carries_state, could_feed
 from autoep.analysis.hints.task.audio import audio_task
 from autoep.analysis.hints.task.clues import Clues, TaskVerdict, found
 from autoep.analysis.hints.task.declared import declared_task
@@ -21,6 +21,8 @@ def find_task(clues: Clues, metadata: Mapping[str, str], producer: str) -> TaskV
     if not clues.autoregressive:  # a one-hot token may be as wide as a filter bank
         clues = clues._replace(inputs=with_spectrograms(clues.inputs, clues.flow))
     sounds, images = of_kind(clues.inputs, "waveform", "spectrogram"), of_kind(clues.inputs, "image")
+    if sounds:  # the frames that a streaming convolution keeps can look like a picture, but they come back
+        images = [image for image in images if not any(could_feed(output, image) for output in clues.outputs)]
     tokens = main_tokens(clues.inputs)
     if declared := declared_task(metadata, clues):
         return declared

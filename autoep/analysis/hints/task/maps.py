@@ -41,6 +41,8 @@ def _as_map(output: Output, image: Input, sides: list[int]) -> Map | None:
     if len(shape) == 4:
         channels_last = (shape[3], *shape[1:3])
         layouts.insert(0 if image.width_axis == 3 else 1, channels_last)
+    elif shape[2] == image.width:  # one picture, ready to be shown
+        layouts.append((shape[2], *shape[:2]))
     for channels, height, width in layouts:
         scale = height / sides[0]
         if min(height, width) >= 4 and 0.75 < width / sides[1] / scale < 1.33 and (len(shape) == 4 or scale >= 0.5):

@@ -83,7 +83,8 @@ def _landmarks(outputs: list[Output], sides: list[int]) -> TaskVerdict | None:
     """A dense layer that gives coordinates. By its width alone it could as well score the classes of a whole scene."""
     is_crop = max(sides, default=0) < _SMALLEST_SCENE
     for output in outputs:
-        if not output.is_linear or output.after & ops.SOFTMAXES or output.says("logits"):
+        from_a_layer = output.last is not None and output.last.op in ops.WEIGHTED  # normalised or squashed, maybe
+        if not from_a_layer or output.after & ops.SOFTMAXES or output.says("logits"):
             continue
         points = len(output.shape) == 3 and output.width in (2, 3) and output.units == math.prod(output.shape[1:]) > 6
         markup = output.is_vector and max(output.shape) in _LANDMARK_COORDINATES
