@@ -48,6 +48,7 @@ def select(
     precision: PrecisionLevel = "native",
     shapes: ShapesArgument | None = None,
     workers: int | None = None,
+    cores: float | None = None,
     hints: Mapping[str, object] | None = None,
     cache_dir: StrPath | None = None,
     host: Host | StrPath | None = None,
@@ -61,10 +62,12 @@ def select(
             them, for one chain that is safe for all.
         provider: A name or typed config, or a list of them: exactly the chain to use. Rules fill unset options.
         exclude: Providers to leave out.
-        goal: `latency`, `startup` (a few calls, then exit), `memory` or `efficiency` (least CPU time).
+        goal: `latency`, `throughput` (most calls a second, from many threads), `startup` (a few calls, then exit),
+            `memory` or `efficiency` (least CPU time).
         precision: `full` (never below the file's), `native` (a device's own arithmetic) or `fast` (fp16 too).
         shapes: Axis name to a size or a `Range`; input name to a sequence of those.
-        workers: How many sessions or processes share this machine's cores; 1 by default.
+        workers: How many sessions or processes share the cores; 1 by default.
+        cores: How many of the machine's cores they may use, such as a Ray actor's `num_cpus`; all by default.
         hints: Corrections to the derived hints, such as `{"task": "text-to-speech"}`.
         cache_dir: A folder for compiled engines. Without one, slow compilers rank lower.
         host: A `Host`, the name of a described host, or a snapshot file; this machine by default.
@@ -82,6 +85,7 @@ def select(
             "precision": precision,
             "shapes": shapes,
             "workers": workers,
+            "cores": cores,
             "hints": hints,
             "cache_dir": cache_dir,
             "host": host,

@@ -1,7 +1,9 @@
 """The arguments of `select`, checked, with the `AUTOEP_*` variables standing in for those that are left out."""
 
+import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard
 
 from autoep._support.files import StrPath
@@ -36,6 +38,7 @@ NAMES = (
     "precision",
     "shapes",
     "workers",
+    "cores",
     "hints",
     "cache_dir",
     "host",
@@ -86,6 +89,7 @@ def as_keywords(request: Request) -> dict[str, Any]:
         "precision": request.precision,
         "shapes": request.shapes,
         "workers": request.workers,
+        "cores": request.cores,
         "hints": request.hints,
         "cache_dir": request.cache_dir or False,
         "accepts": request.accepts,
@@ -132,6 +136,7 @@ def _read_request(given: Mapping[str, Any], variables: Mapping[str, str]) -> Req
         precision=_typed("precision", given.get("precision", "native"), PrecisionLevel),
         shapes=FrozenDict(plain_shapes(given.get("shapes"))),
         workers=_workers(given["workers"]),
+        cores=_cores(given.get("cores")),
         hints=checked_hints(given.get("hints")),
         cache_dir=None if accepts == "names" else folder,  # a cache is an option
         accepts=accepts,
@@ -151,6 +156,15 @@ def _workers(workers: object) -> int:
     if count < 1:
         raise UsageError(f"workers: expected 1 or more, got {count}.")
     return count
+
+
+def _cores(cores: object) -> int | None:
+    """Schedulers hand out fractions of a core, and a thread needs a whole one."""
+    if cores is None:
+        return None
+    if isinstance(cores, bool) or not isinstance(cores, Real) or not 0 < float(cores) < math.inf:
+        raise UsageError(f"cores: expected a number above 0, got {quoted(cores)}.")
+    return max(math.floor(cores), 1)
 
 
 def _items(argument: Any) -> list[Any]:

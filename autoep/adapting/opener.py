@@ -21,6 +21,7 @@ from autoep.runtime.cached import open_cached
 from autoep.runtime.copies import with_renamed_copy
 from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.opening import Job, is_lost_to_a_fork, warm
+from autoep.runtime.turns import Gate, run_behind
 from autoep.samples import compare, is_random, tolerance_for
 from autoep.selection.decision import Candidate, Decision
 from autoep.selection.problem import Problem
@@ -47,6 +48,7 @@ class RouteOpener:
     lent: LentOptions | None
     weights: Weights
     root: str | None
+    gate: Gate | None = None  # the general session's, which its routes share
     _copy: Job | None = None  # which all the routes that need one share
 
     def problem_at(self, shapes: CallShapes) -> Problem:
@@ -95,7 +97,7 @@ class RouteOpener:
             opened = open_cached(job._replace(in_background=in_background), wanted.candidate)
             self.weights.check_unchanged()
             warm(opened, feeds)
-            candidate, run = opened.candidate, opened.session.run
+            candidate, run = opened.candidate, run_behind(self.gate, opened.session)
             if wanted.to_rename is not None:
                 self._copy = job
                 candidate = candidate.with_notes("Axes with # in their names exist only in this session's copy.")
@@ -112,4 +114,5 @@ class RouteOpener:
 def candidate_digest(candidate: Candidate) -> str:
     """A digest of what ORT is given, apart from cache folders."""
     plain = without_caches(candidate)
-    return digest_of([plain.providers, set_fields(plain.session_options)])
+    limit = [plain.concurrency] if plain.concurrency else []
+    return digest_of([plain.providers, set_fields(plain.session_options), *limit])

@@ -27,6 +27,7 @@ from autoep.plan.plan import state_of
 from autoep.plan.state import PlanState
 from autoep.runtime.opening import log
 from autoep.runtime.sessions import Start
+from autoep.runtime.turns import gate_of
 from autoep.selection.asked import config_for
 from autoep.selection.decide import decide, relevant_rules
 from autoep.selection.details import rules_digest
@@ -64,6 +65,7 @@ def open_with_routes(
         lent=start.job.lent,
         weights=weights,
         root=root,
+        gate=gate_of(session),
     )
     table = RouteTable(tuple(model.input_shapes))
     open_declared(calls, table, opener, partial(_feeds_at, start, source), strict=start.strict)
@@ -140,13 +142,15 @@ def _store(opener: RouteOpener, source: ModelSource) -> VerdictStore | None:
     if opener.root is None:
         return None
     problem, request = opener.problem, opener.problem.request
-    asked = {
+    asked: dict[str, object] = {
         "provider": [config_for(choice, problem.host).to_dict() for choice in request.provider],
         "others": [request.exclude, request.goal, request.precision, request.workers, request.hints, request.accepts],
         "rules": rules_digest(relevant_rules(problem)),
         "general": candidate_digest(opener.general_for_a_child()),
         "host": problem.host.to_dict(),  # which the caller may have described
     }
+    if request.cores:
+        asked["cores"] = request.cores
     binding = Binding(opener.weights.sha256, machine_digest(opener.job.host), digest_of(asked))
     return VerdictStore(
         opener.root,

@@ -23,7 +23,7 @@ shape = click.option(
     "--shape",
     multiple=True,
     metavar="NAME=SIZES",
-    help="Size a free axis (seq=128), bound it (seq=1:64:512: least, usual, most), list its sizes (batch=1,8,32) "
+    help="Size a dynamic axis (seq=128), bound it (seq=1:64:512: least, usual, most), list its sizes (batch=1,8,32) "
     "or size an input (x=1,3,48,192).",
 )
 rules = click.option(
@@ -54,16 +54,17 @@ _SELECTION = (
         "--goal",
         type=click.Choice(get_args(Goal), case_sensitive=False),
         default="latency",
-        help="What to favour: time a call (default), time to the first result, memory, or CPU time.",
+        help="What to favour: latency (default), time to the first result, memory, CPU time, or calls a second.",
     ),
     click.option(
         "--precision",
         type=click.Choice(get_args(PrecisionLevel), case_sensitive=False),
         default="native",
-        help="Never below the file's; a device's own arithmetic (default); or optional fp16 too.",
+        help="Never below the file's; a device's own arithmetic (default); or optional fp16 and bf16 too.",
     ),
     shape,
     click.option("--workers", type=int, metavar="N", help="How many sessions or processes share the cores."),
+    click.option("--cores", type=float, metavar="N", help="How many cores they may use, if not all."),
     click.option("--hint", multiple=True, metavar="NAME=VALUE", help="Correct a derived hint: task=text-to-speech."),
     click.option(
         "--cache-dir",

@@ -2,7 +2,7 @@
 
 from typing import Any, Literal
 
-Goal = Literal["latency", "startup", "memory", "efficiency"]
+Goal = Literal["latency", "startup", "memory", "efficiency", "throughput"]
 PrecisionLevel = Literal["full", "native", "fast"]
 Accepts = Literal["names", "options", "session"]  # what the code that opens the model can be handed
 

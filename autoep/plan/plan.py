@@ -47,6 +47,11 @@ class Plan(list[Entry]):
         return self._state.chosen.session_options.intra_op_num_threads if self._state else None
 
     @property
+    def concurrency(self) -> int | None:
+        """How many calls to let run at once in one session, or None for any number. `autoep.session` holds to it."""
+        return self._state.chosen.concurrency if self._state else None
+
+    @property
     def alternatives(self) -> list["Plan"]:
         """The other candidates, best first."""
         if self._state is None:

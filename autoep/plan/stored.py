@@ -46,6 +46,7 @@ class StoredWorkload(TypedDict):
     cache_dir: str | None
     from_environment: Mapping[str, str]
     accepts: NotRequired[Accepts]
+    cores: NotRequired[int | None]
 
 
 class StoredRequest(TypedDict):
@@ -188,6 +189,9 @@ def _known_keys(data: Mapping[str, Any], record: type) -> dict[str, Any]:
 def _check_chain(candidate: Candidate, checklist: Checklist, *path: str) -> None:
     with checklist.at(*path, "providers"):
         _check_not_empty(candidate.providers)
+    with checklist.at(*path, "concurrency"):
+        if candidate.concurrency is not None and candidate.concurrency < 1:
+            raise ValueError("expected 1 or more, or null for any number.")
     for index, step in enumerate(candidate.providers):
         with checklist.at(*path, "providers", str(index), "name"):
             named = SPEC_BY_ORT_NAME.get(step.name)

@@ -163,6 +163,10 @@ class Hooks(Generic[Config]):
         """The config, told the session's thread count if it keeps a pool of its own."""
         return config
 
+    def with_concurrency(self, config: Config, calls: int, threads: int | None) -> Config:
+        """The config, told how many calls run at once, and on how many threads each, if it has a means of its own."""
+        return config
+
     def for_runtime(self, config: Config, host: Host, status: ProviderStatus) -> Config:
         """The config in the dialect of the host's build."""
         return config

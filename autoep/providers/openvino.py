@@ -94,6 +94,13 @@ class ProviderHooks(Hooks[OpenVino]):
     def with_threads(self, config: OpenVino, threads: int) -> OpenVino:
         return filled(config, {"num_of_threads": threads}) if self._family(config) == "CPU" else config
 
+    def with_concurrency(self, config: OpenVino, calls: int, threads: int | None) -> OpenVino:
+        """A stream for each call. The NPU ignores the count, and AUTO refuses it."""
+        if self._family(config) not in ("CPU", "GPU") or _PROPERTIES["num_streams"] in (config.load_config or ""):
+            return config
+        config = filled(config, {"num_streams": calls})
+        return self.with_threads(config, min(threads * calls, 4096)) if threads else config  # they share its pool
+
     def lowerings(self, config: OpenVino, precision: str | None, device: Device | None) -> list[Lowering]:
         family = self._family(config)
         if precision in HALF_PRECISIONS:

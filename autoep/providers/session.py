@@ -29,6 +29,7 @@ RECORD_PLACEMENT = "session.record_ep_graph_assignment_info"
 NO_CPU_FALLBACK = "session.disable_cpu_ep_fallback"
 WEIGHTS_FOLDER = "session.model_external_initializers_file_folder_path"
 
+_ARM_BF16 = "mlas.enable_gemm_fastmath_arm64_bfloat16"
 _LEFT_ENTRIES: WeakKeyDictionary[object, dict[str, str]] = WeakKeyDictionary()
 
 
@@ -114,3 +115,9 @@ class SessionConfig:
 def recording_placement(settings: SessionConfig) -> SessionConfig:
     """The settings, also recording where each node goes, so that a session with an accelerator can be checked."""
     return attrs.evolve(settings, config_entries={RECORD_PLACEMENT: "1", **(settings.config_entries or {})})
+
+
+def reduced_by(settings: SessionConfig) -> list[str]:
+    """How the settings themselves make ORT compute below the file's precision."""
+    is_bf16 = (settings.config_entries or {}).get(_ARM_BF16) == "1"
+    return ["ONNX Runtime multiplies fp32 values as bf16, on an Arm CPU that can"] if is_bf16 else []

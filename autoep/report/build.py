@@ -43,6 +43,7 @@ def build_report(
         providers=chosen.providers,
         caches=chosen.caches,
         session_options=set_fields(chosen.session_options),
+        concurrency=chosen.concurrency,
         model_name=details.model.name,
         hints=hints,
         host=details.host,

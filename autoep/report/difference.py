@@ -42,6 +42,8 @@ def _settings(report: Report, providers: Collection[str]) -> dict[str, object]:
             found[f"{step.provider} listed as"] = step.name
             options = step.with_values(dict.fromkeys((WANTS_CACHE, *report.caches), _A_CACHE)).options
             found |= {f"{step.provider} option {name}": value for name, value in options.items()}
+    if report.request.goal == "throughput":  # otherwise it follows from the chain, and older plans lack it
+        found["concurrency"] = report.concurrency
     for name, setting in report.session_options.items():
         if isinstance(setting, Mapping):
             found |= {f"session {name} {key}": value for key, value in setting.items()}

@@ -63,6 +63,7 @@ class Report:
     providers: tuple[Step, ...]
     caches: tuple[str, ...]
     session_options: Mapping[str, Any]
+    concurrency: int | None
     # What was decided on
     model_name: str | None
     hints: ModelHints

@@ -54,6 +54,8 @@ def _verdict(report: Report) -> Iterator[Line]:
     if report.session_options:
         settings = (f"{name}={_literal(value)}" for name, value in report.session_options.items())
         yield from _row("  Session", ", ".join(settings))
+    if report.concurrency:
+        yield from _row("  Concurrency", f"Let {report.concurrency} at most run at once; autoep.session sees to that.")
     for warning in report.warnings:
         yield from _row("  Warning", warning, "warning")
 

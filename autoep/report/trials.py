@@ -9,7 +9,8 @@ from autoep.report.layout import Line, line, row
 
 _BAR_WIDTH = 12
 _MEASURES: dict[Goal, str] = {
-    "latency": "time a call",
+    "latency": "latency",
+    "throughput": "calls a second",
     "startup": "time to the first result",
     "memory": "peak memory",
     "efficiency": "CPU time a call",

@@ -12,7 +12,7 @@ from autoep.frozen import FrozenDict
 from autoep.providers.base import config_class
 from autoep.providers.options import set_fields, traits_of
 from autoep.providers.reading import read_options
-from autoep.providers.session import SessionConfig
+from autoep.providers.session import MOST_THREADS, SessionConfig
 from autoep.providers.specs import SPECS
 from autoep.providers.targets import CPU, Target, narrowed, target_named, targets_named, targets_of
 from autoep.rulebook.conditions import Condition, read_conditions
@@ -28,7 +28,8 @@ _NEEDS_EFFECT = {
     "despite": ("offer",),
     "crashes": ("exclude",),
 }
-_SESSION_REQUESTS = ("pin_axes", "share_cores", "reuse_graph")  # beside settings; their values depend on the caller
+# Beside ORT's own settings: what autoep is to work out for the caller, or do itself.
+_SESSION_REQUESTS = ("pin_axes", "share_cores", "reuse_graph", "call_per_core", "concurrency")
 _CPU_IS_FIXED = "the CPU always scores 0 and cannot be excluded. To prefer it, exclude or lower the others."
 
 RuleId = NewType("RuleId", str)
@@ -182,7 +183,9 @@ def _read_session(data: object, _: object) -> FrozenDict[str, Any]:
         with checklist.at(key):
             if key not in _SESSION_REQUESTS:
                 raise ValueError(unknown("key", key, [*fields, *_SESSION_REQUESTS]))
-            values[key] = structure(written[key], bool)
+            values[key] = structure(written[key], int if key == "concurrency" else bool)
+            if key == "concurrency" and not 1 <= values[key] <= MOST_THREADS:
+                raise ValueError(f"expected a number of calls from 1 to {MOST_THREADS}.")
     checklist.finish(written)
     return FrozenDict(values)
 

@@ -24,7 +24,7 @@ from autoep.providers.targets import Target
 from autoep.runtime.checks import dropped, shortfall
 from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.ort import cause_of, import_ort, stdout_to_stderr
-from autoep.runtime.turns import take_turns
+from autoep.runtime.turns import ONE_RUN_IN_THE_PROCESS, Gate, take_turns
 from autoep.selection.availability import obstacle, status_of
 from autoep.selection.decision import Candidate
 
@@ -87,7 +87,9 @@ def open_candidate(job: Job, candidate: Candidate, how: Opening = _PLAINLY) -> O
     if problem := shortfall(session, names):
         raise NotStartedError(problem) if dropped(session, names) else SessionError(problem)
     if any(SPECS[step.provider].runs_alone for step in candidate.providers if step.provider in SPECS):
-        take_turns(session)
+        take_turns(session, ONE_RUN_IN_THE_PROCESS)
+    elif candidate.concurrency:
+        take_turns(session, Gate(candidate.concurrency))
     cautions = {status.caution for status in job.host.providers}  # they have been seen to
     return Opened(session, candidate._replace(notes=tuple(note for note in candidate.notes if note not in cautions)))
 

@@ -11,7 +11,7 @@ from autoep.facts.versions import is_older
 from autoep.frozen import FrozenDict
 from autoep.providers.base import Provider, hooks_for
 from autoep.providers.options import filled, traits_of
-from autoep.providers.session import NO_CPU_FALLBACK, SessionConfig
+from autoep.providers.session import NO_CPU_FALLBACK, SessionConfig, reduced_by
 from autoep.providers.targets import CPU
 from autoep.rulebook.situation import Situation
 from autoep.selection.availability import package_to_install, status_of
@@ -25,8 +25,10 @@ _A_FOLDER = "\1cache"  # stands for WANTS_CACHE in a config, which refuses that 
 
 def build_candidate(chain: Chain, situation: Situation) -> Candidate:
     host, head = situation.host, chain[0]
-    session, reuse_graph = settle_session([rule for member in chain for rule in member.rules], situation)
-    configs = [_for_host(member.config, session.intra_op_num_threads, situation) for member in chain]
+    session, reuse_graph, concurrency = settle_session([rule for member in chain for rule in member.rules], situation)
+    if any(member.target.spec.runs_alone for member in chain):
+        concurrency = 1
+    configs = [_for_host(member.config, session.intra_op_num_threads, concurrency, situation) for member in chain]
     entries = dict(session.config_entries or {})
     for config in configs:
         entries |= hooks_for(config.kind).session_entries(config, _status(config, host))
@@ -41,11 +43,12 @@ def build_candidate(chain: Chain, situation: Situation) -> Candidate:
         targets=tuple(str(member.target) for member in chain),
         score=head.score,
         rules=tuple(dict.fromkeys(rule.id for member in chain for rule in member.rules if member.follows(rule))),
-        lowerings=tuple(lowering.text for member in chain for lowering in member.lowerings),
+        lowerings=(*(lowering.text for member in chain for lowering in member.lowerings), *reduced_by(session)),
         notes=tuple(_notes(chain, session, situation)),
         needs_session_options=bool(session.free_dimension_overrides or session.graph_optimization_level),
         device=device.name if device and had_choice else None,
         saved_graph=WANTS_CACHE if saves_graph else None,
+        concurrency=concurrency,
     )
 
 
@@ -53,10 +56,12 @@ def _status(config: Provider, host: Host) -> ProviderStatus:
     return status_of(config.kind, host) or ProviderStatus(config.ort_name)
 
 
-def _for_host(config: Provider, threads: int | None, situation: Situation) -> Provider:
+def _for_host(config: Provider, threads: int | None, concurrency: int | None, situation: Situation) -> Provider:
     hooks, host = hooks_for(config.kind), situation.host
     if situation.has_cache:
         config = _with_caches(config, host)
+    if concurrency:
+        config = hooks.with_concurrency(config, concurrency, threads)
     if threads:
         config = hooks.with_threads(config, threads)
     return hooks.for_runtime(config, host, _status(config, host))

@@ -59,6 +59,7 @@ class Candidate(NamedTuple):
     device: str | None = None  # the head's, where it had several to choose from
     caches: tuple[str, ...] = ()  # the folders that its options name
     saved_graph: str | None = None  # the folder where `session` keeps the optimised graph
+    concurrency: int | None = None  # how many calls may run at once
 
     @property
     def head(self) -> str:

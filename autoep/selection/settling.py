@@ -9,8 +9,11 @@ from autoep._support.text import printable, quoted
 from autoep.errors import InputError
 from autoep.facts.host import Host
 from autoep.providers.session import MOST_THREADS, SessionConfig
+from autoep.request import Request
 from autoep.rulebook.rule import Rule
 from autoep.rulebook.situation import Situation
+
+THREADS = "intra_op_num_threads"
 
 
 class Setting(NamedTuple):
@@ -59,22 +62,41 @@ def standing(rule: Rule) -> tuple[bool, int]:
     return rule.source is not None, rule.priority
 
 
-def settle_session(rules: Sequence[Rule], situation: Situation) -> tuple[SessionConfig, bool]:
-    """The session's settings, and whether to reuse a saved optimised graph."""
+class SessionPlan(NamedTuple):
+    settings: SessionConfig
+    reuse_graph: bool
+    concurrency: int | None
+
+
+def settle_session(rules: Sequence[Rule], situation: Situation) -> SessionPlan:
+    host, request = situation.host, situation.request
     plain = ((rule, {key: value for key, value in rule.session.items() if key != "config_entries"}) for rule in rules)
     values = Contest(plain).values()
     if entries := Contest((rule, rule.session.get("config_entries", {})) for rule in rules).values():
         values["config_entries"] = dict(sorted(entries.items()))
     if values.pop("pin_axes", False) and situation.sizes.pins:
         values["free_dimension_overrides"] = dict(sorted(situation.sizes.pins.items()))
-    if values.pop("share_cores", False) and (threads := fair_share(situation.host, situation.request.workers)):
-        values.setdefault("intra_op_num_threads", threads)
+    concurrency = values.pop("concurrency", None)
+    if values.pop("call_per_core", False) and (cores := logical_share(host, request)):
+        if host.ort_threads is None or request.cores:
+            values.setdefault(THREADS, max(cores // concurrency, 1) if concurrency else 1)
+        concurrency = concurrency or max(cores // (values.get(THREADS) or host.ort_threads or cores), 1)
+    if values.pop("share_cores", False) and (threads := fair_share(host, request)):
+        values.setdefault(THREADS, threads)
     reuse_graph = values.pop("reuse_graph", False)
-    return SessionConfig(**values), reuse_graph
+    return SessionPlan(SessionConfig(**values), reuse_graph, concurrency)
 
 
-def fair_share(host: Host, workers: int) -> int | None:
-    """A worker's share of the physical cores, which are what ORT too counts."""
-    if host.cores is None:
-        return None
-    return min(max(1, min(host.cores, host.physical_cores or host.cores) // workers), MOST_THREADS)
+def fair_share(host: Host, request: Request) -> int | None:
+    """A worker's share of the physical cores, which are what ORT too counts for the threads of one call."""
+    return _share(request, host.cores, host.physical_cores if host.cores else None)
+
+
+def logical_share(host: Host, request: Request) -> int | None:
+    """A worker's share of the logical cores. Separate calls gain from two on one physical core, as threads do not."""
+    return _share(request, host.cores)
+
+
+def _share(request: Request, *limits: int | None) -> int | None:
+    cores = min(filter(None, (request.cores, *limits)), default=None)
+    return cores and min(max(cores // request.workers, 1), MOST_THREADS)

@@ -27,6 +27,7 @@ def binding(situation: Situation) -> Table:
     graph: Table = {"fingerprint": model.fingerprint}
     if not model.static_shapes and (macs := model.nominal_macs):
         graph["macs"] = {"at_least": macs // _SIZE_BAND, "at_most": macs * _SIZE_BAND}
+    own_cores = {"cores": request.cores} if request.cores else {}
     return {
         "model": graph,
         "host": {name: value for name, value in machine.items() if value is not None},
@@ -34,6 +35,7 @@ def binding(situation: Situation) -> Table:
             "goal": request.goal,
             "precision": request.precision,
             "workers": request.workers,
+            **own_cores,
             "bounded_shapes": bool(situation.sizes.bounded),
             "pinned_axes": bool(situation.sizes.pins),
         },

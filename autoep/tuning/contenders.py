@@ -130,7 +130,7 @@ class Lineup:
                 yield rule.id, {"options": dict(rule.options)}
         host = self._problem.host
         if target.hardware == "cpu" and not target.spec.ignores_thread_count and host.ort_threads is None:
-            most = fair_share(host, self._problem.request.workers) or 1
+            most = fair_share(host, self._problem.request) or 1
             on_cpu = decide(self.problem_with(self._tables(CPU, [], {}), reserve=bool(self._forced))).chosen
             planned = on_cpu.session_options.intra_op_num_threads or most
             for threads in sorted({1, max(most // 4, 1), max(most // 2, 1), most} - {planned}):

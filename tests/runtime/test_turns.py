@@ -1,6 +1,8 @@
-"""Runs that must not overlap. No real provider here minds, so the CPU is given the trait."""
+"""Runs that take turns. No real provider here minds an overlap, so for that the CPU is given the trait."""
 
+import os
 import queue
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,6 +12,7 @@ import pytest
 
 import autoep
 from autoep.providers.specs import SPECS
+from autoep.runtime.turns import Gate, gate_of
 from tests.support.graphs import cnn, weight
 
 FEED = {"x": weight(1, 3, 64, 64)}
@@ -73,3 +76,61 @@ def test_a_bound_run_still_answers(monkeypatch):
     monkeypatch.setitem(SPECS, "cpu", SPECS["cpu"]._replace(runs_alone=True))
     session = autoep.session(cnn(), cache_dir=False)
     assert np.array_equal(by_binding(session), by_run(session))
+
+
+def serving(calls, **arguments):
+    plan = autoep.select(cnn(), goal="throughput").to_dict() | {"concurrency": calls}
+    return autoep.session(cnn(), plan=autoep.Plan.from_dict(plan), **arguments)
+
+
+@pytest.mark.parametrize("way", [by_run, by_callback])
+def test_a_session_lets_only_its_concurrency_run_at_once(monkeypatch, way):
+    monkeypatch.setattr(Watched, "most", 0)
+    session = serving(3)
+    expected = by_run(session)
+    session._sess = Watched(session._sess)
+    with ThreadPoolExecutor(12) as pool:
+        answers = list(pool.map(way, [session] * 48))
+    assert all(np.array_equal(answer, expected) for answer in answers)
+    assert Watched.most == 3
+
+
+def test_a_run_that_raises_gives_its_place_back():
+    session = serving(1)
+    with pytest.raises(ValueError, match="missing"):
+        session.run(None, {})
+    assert by_run(session).shape == by_binding(session).shape
+
+
+def test_a_session_for_latency_makes_no_call_wait():
+    assert gate_of(autoep.session(cnn(), cache_dir=False)) is None
+
+
+def queued(gate, run):
+    """Starts a call, and returns once it stands at the gate."""
+    before = len(gate._waiting) + len(gate._inside)
+    thread = threading.Thread(target=gate.call, args=(run,), daemon=True)
+    thread.start()
+    while len(gate._waiting) + len(gate._inside) == before:
+        time.sleep(0.001)
+    return thread
+
+
+def test_calls_go_in_in_order_of_arrival_even_past_one_that_comes_straight_back():
+    gate, order, threads = Gate(1), [], []
+    gate.call(lambda: threads.extend(queued(gate, lambda n=n: order.append(n)) for n in range(6)))
+    gate.call(order.append, "again")
+    assert order == [0, 1, 2, 3, 4, 5, "again"]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_does_not_wait_for_its_parents_calls():
+    gate, finish = Gate(1), threading.Event()
+    thread = queued(gate, finish.wait)
+    if (child := os.fork()) == 0:
+        threading.Timer(20, os._exit, [1]).start()
+        gate.call(os._exit, 0)
+    finish.set()
+    thread.join()
+    assert os.waitpid(child, 0)[1] == 0

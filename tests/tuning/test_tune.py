@@ -17,6 +17,7 @@ import autoep
 from autoep.cli import main
 from autoep.host.lookup import find_host
 from autoep.plan.plan import state_of
+from autoep.request import Request
 from autoep.runtime import child
 from autoep.selection.settling import fair_share
 from autoep.tuning.contenders import Lineup
@@ -47,7 +48,9 @@ worker.Worker = Planted
 worker.serve(int(sys.argv[1]))
 """
 
-pytestmark = pytest.mark.skipif((fair_share(find_host(None), 1) or 1) < 2, reason="needs two thread counts to try")
+pytestmark = pytest.mark.skipif(
+    (fair_share(find_host(None), Request()) or 1) < 2, reason="needs two thread counts to try"
+)
 
 
 @pytest.fixture
