@@ -164,7 +164,7 @@ def _cores(cores: object) -> int | None:
         return None
     if isinstance(cores, bool) or not isinstance(cores, Real) or not 0 < float(cores) < math.inf:
         raise UsageError(f"cores: expected a number above 0, got {quoted(cores)}.")
-    return max(math.floor(cores), 1)
+    return max(int(float(cores)), 1)
 
 
 def _items(argument: Any) -> list[Any]:

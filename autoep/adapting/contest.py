@@ -13,7 +13,7 @@ from autoep.facts.shapes import CallShapes, call_text
 from autoep.facts.verdicts import RouteVerdict
 from autoep.facts.workload import Goal
 from autoep.providers.targets import CPU, label_of
-from autoep.report.trials import cost_text
+from autoep.report.trials import cost_text, result_text
 from autoep.rulebook.loader import shipped_file
 from autoep.runtime.opening import log
 from autoep.selection.decide import decide
@@ -103,8 +103,8 @@ class Contest:
 def _summary(outcome: Outcome, goal: Goal, *, is_forced: bool) -> str:
     winner, costs = outcome.winner, outcome.costs
     if winner in costs and winner != _GENERAL:
-        own, general = cost_text(costs[winner], goal), cost_text(costs[_GENERAL], goal)
-        said = f"Measured: {winner} took {own}, against {general} for {_GENERAL}."
+        own, general = result_text(winner, costs[winner], goal), cost_text(costs[_GENERAL], goal)
+        said = f"Measured: {own}, against {general} for {_GENERAL}."
     elif winner != _GENERAL:
         said = f"{winner} was asked for, and gives the general session's answers."
     elif is_forced:

@@ -51,6 +51,7 @@ class Duels:
     job: Job
     feeds: list[Feed]
     goal: Goal
+    callers: int  # for the goal throughput
     stopping: threading.Event
     _child: Child | None = None
     _was_cut_short: bool = False
@@ -96,13 +97,17 @@ class Duels:
         own, others, deadline = costs[slot], costs[1 - slot], time.monotonic() + _LONGEST_DUEL_S
         while len(own) < _MOST_ROUNDS and not _is_decided(own, others, deadline):
             for turn in (0, 1) if len(own) % 2 else (1, 0):
-                costs[turn].append(self._cost(self._call_on_inputs("time", _TURN_S, turn)))
+                costs[turn].append(self._cost(turn))
         self._costs |= {challenger.label: statistics.median(own), leader.label: statistics.median(others)}
         return beats(own, others)
 
-    def _cost(self, timing: Timing) -> float:
+    def _cost(self, slot: int) -> float:
+        if self.goal == "throughput":
+            under_load: Timing = self._call_on_inputs("time_under_load", _TURN_S, self.callers, slot)
+            return statistics.mean(under_load.calls) / self.callers
+        timing: Timing = self._call_on_inputs("time", _TURN_S, slot)
         if self.goal == "efficiency":
-            return timing.cpu / len(timing.calls)
+            return timing.cpu_per_call
         count = len(self.feeds)
         return statistics.mean(statistics.median(timing.calls[index::count]) for index in range(count))
 

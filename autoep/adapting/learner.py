@@ -25,6 +25,7 @@ from autoep.facts.shapes import call_text
 from autoep.facts.verdicts import RouteVerdict
 from autoep.facts.workload import Feed
 from autoep.runtime.opening import is_lost_to_a_fork, log
+from autoep.tuning.contenders import callers_for
 
 RACING_SHARE = 0.1  # no race starts unasked while the earlier ones have taken more than this of the time used
 _MOST_KNOWN = 256
@@ -161,7 +162,9 @@ class Learner:
         if not samples:  # they made way for others while this waited its turn
             raise Stopped
         opener.weights.check_unchanged()
-        self._duels = duels = Duels(opener.job, samples, opener.problem.request.goal, self._stopping)
+        self._duels = duels = Duels(
+            opener.job, samples, opener.problem.request.goal, callers_for(opener.problem), self._stopping
+        )
         try:
             verdict, was_busy, is_lasting = Contest(opener, self._table.shapes_of(tally.key)).race(duels)
         finally:

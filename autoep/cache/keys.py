@@ -17,6 +17,7 @@ from autoep.providers.specs import SPECS
 from autoep.selection.decision import Candidate
 
 _KEY_FORMAT = 2
+_OF_A_DEVICE = ("kind", "vendor", "name", "memory_gb", "compute_capability", "integrated", "family")
 _GENERAL_VARIABLES = ("ORT_LOAD_CONFIG_FROM_MODEL",)
 
 
@@ -64,7 +65,7 @@ def _build_of(host: Host, providers: list[str]) -> dict[str, object]:
         "os_version": host.os_version,
         "arch": host.arch,
         "cpu_features": host.cpu_features,
-        "devices": host.devices,
+        "devices": [{name: getattr(device, name) for name in _OF_A_DEVICE} for device in host.devices],
         "ort_package": host.ort_package,
         "ort_version": host.ort_version,
         "plugins": {status.name: status.plugin_version for status in host.providers if status.name in providers},

@@ -7,6 +7,7 @@ import attrs
 
 from autoep._support.files import read_shipped, shipped_rules
 from autoep._support.structuring import check_format, structure
+from autoep.facts.trials import Limits
 from autoep.facts.workload import PrecisionLevel
 from autoep.providers.targets import target_named
 
@@ -29,6 +30,7 @@ class Policy:
     size_tolerance: float
     memory_share: float
     last_resort: tuple[str, ...]
+    quantized: Limits
     preference: tuple[Preference, ...]
 
     def preference_of(self, target: str, level: PrecisionLevel) -> Preference:

@@ -13,6 +13,8 @@ from autoep.rulebook.situation import as_requested
 from autoep.selection.decide import decide
 from autoep.selection.problem import Problem
 
+QUANTIZED = "It is quantised, which changes results. --allow-quantized lets it compete."
+
 
 class Pair(NamedTuple):
     """A file, with the best chain that the rules give it."""
@@ -26,6 +28,7 @@ class Pair(NamedTuple):
     reason: str  # why it prefers them
     refused: tuple[str, ...]  # the fused operators that it would not take
     fits_memory: bool
+    measured_best: int  # 1 if a saved tuning chose this graph, and 2 if under this file's name too
 
     @property
     def suits(self) -> bool:
@@ -43,6 +46,10 @@ def pair_up(file: ModelFile, problem: Problem) -> Pair:
         refused = tuple(op for op in refused if op in fit.cuts)
     device_memory = [] if on_cpu else [device.memory_gb or 0 for device in host.devices]
     room_gb = host.memory_gb and max([host.memory_gb, *device_memory]) * policy().memory_share
+    chosen_by = [rule for rule in problem.rules if rule.file and rule.id in decision.chosen.rules]
+    is_named = any(
+        file.path.as_posix().endswith(f"/{rule.file}") or file.path == Path(rule.file or "") for rule in chosen_by
+    )
     return Pair(
         file=file,
         form=form_of(hints),
@@ -50,9 +57,10 @@ def pair_up(file: ModelFile, problem: Problem) -> Pair:
         provider="the CPU" if on_cpu else label_of(head),
         score=decision.chosen.score,
         wanted=preference.forms,
-        reason=preference.reason,
+        reason=chosen_by[0].reason if chosen_by else preference.reason,
         refused=refused,
         fits_memory=not room_gb or (hints.size_mb or 0) / 1000 <= room_gb,
+        measured_best=2 if is_named else int(bool(chosen_by)),
     )
 
 
@@ -71,10 +79,8 @@ def best_pair(pairs: Sequence[Pair], *, allow_quantized: bool) -> tuple[Pair, di
         lambda pair: 0 if pair.fits_memory else pair.file.hints.size_mb or 0,
         lambda pair: f"Its {megabytes(pair.file.hints.size_mb or 0)} of weights would fill the host's memory.",
     )
-    keep_least(
-        lambda pair: pair.quantized and not allow_quantized,
-        lambda _: "It is quantised, which changes results. --allow-quantized lets it compete.",
-    )
+    keep_least(lambda pair: pair.quantized and not allow_quantized, lambda _: QUANTIZED)
+    keep_least(lambda pair: -pair.measured_best, lambda _: "A saved tuning chose another file.")
     # Floats are judged among themselves, or an int8 file on the CPU would beat the only float file on a GPU.
     closest_float = min((_distance(pair) for pair in left if not pair.quantized), default=None)
     keep_least(lambda pair: not pair.suits and (pair.quantized or _distance(pair) != closest_float), _unsuited)

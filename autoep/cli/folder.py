@@ -20,18 +20,15 @@ _row = partial(row, column=_COLUMN)
 
 
 def folder_data(choices: Sequence[Choice], unreadable: Mapping[Path, str]) -> dict[str, Any]:
+    models = [files_data(choice) | {"plan": choice.plan.to_dict()} for choice in choices]
+    return {"format": _FORMAT, "models": models, "unreadable": unreadable_data(unreadable)}
+
+
+def files_data(choice: Choice) -> dict[str, Any]:
     def entry(file: ModelFile, why: str) -> dict[str, Any]:
         return {"path": str(file.path), "form": form_of(file.hints), "reason": why}
 
-    models = [
-        {
-            **entry(choice.file, choice.why),
-            "others": [entry(*other) for other in choice.lost],
-            "plan": choice.plan.to_dict(),
-        }
-        for choice in choices
-    ]
-    return {"format": _FORMAT, "models": models, "unreadable": unreadable_data(unreadable)}
+    return {**entry(choice.file, choice.why), "others": [entry(*other) for other in choice.lost]}
 
 
 def unreadable_data(unreadable: Mapping[Path, str]) -> list[dict[str, str]]:

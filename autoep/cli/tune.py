@@ -1,5 +1,6 @@
 """`autoep tune`."""
 
+import os
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ import click
 from autoep._support.forking import no_fork
 from autoep._support.text import printable
 from autoep.cli import flags
+from autoep.cli.folder import files_data, folder_report
 from autoep.cli.output import show, show_json
 from autoep.plan.plan import report_of
 from autoep.report.text import explanation
@@ -21,12 +23,13 @@ _TICK = 0.25
 
 @click.command()
 @flags.model
-@click.option("--inputs", type=click.Path(), metavar="FILE.npz", help="Real inputs, by name. Those left out are made.")
+@click.option("--inputs", type=click.Path(), metavar="FILE.npz", help="Real inputs, by name. The rest are generated.")
 @click.option("--budget", type=float, default=60, metavar="SECONDS", help="How long it may take in all (60).")
 @click.option("--save", type=click.Path(), metavar="FILE.toml", help="Add the winner to this rule file, for --rules.")
 @click.option(
     "--custom-ops", multiple=True, type=click.Path(), metavar="LIBRARY", help="A library of custom operators."
 )
+@click.option("--allow-quantized", is_flag=True, help="In a folder, let quantised files compete. They change results.")
 @flags.selection
 @flags.as_json
 def tune(
@@ -35,24 +38,36 @@ def tune(
     budget: float,
     save: str | None,
     custom_ops: flags.Flags,
+    allow_quantized: bool,
     as_json: bool,
     **selection: Any,
 ) -> None:
     """Measure the candidates for MODEL on this machine, and say which is best.
 
-    Each runs in a process of its own, and must give the CPU's results. A tie keeps the rules' choice.
+    MODEL is a file, or a folder of one model's files, which are then raced too. Each candidate runs in a process of
+    its own, and must give the answers of the most precise file on the CPU. A tie keeps the rules' choice.
     """
     with no_fork:
-        from autoep.tuning.tune import measure
+        from autoep.choosing import measuring
+        from autoep.tuning.tune import Tuning, tune_file
 
+    arguments, choice = flags.select_arguments(**selection), None
     with _progress_bar(budget) as progress:
-        plan = measure(model, inputs, budget, save, flags.select_arguments(**selection), progress, custom_ops)
+        tuning = Tuning(inputs, budget, save, custom_ops, progress)
+        if os.path.isdir(model):
+            choice, is_saved = measuring.choose_by_measuring(model, tuning, arguments, allow_quantized=allow_quantized)
+            plan = choice.plan
+        else:
+            plan, _, is_saved = tune_file(model, tuning, arguments)
     if as_json:
-        show_json(plan.to_dict())
+        show_json(plan.to_dict() | (files_data(choice) if choice else {}))
+    elif choice:
+        show(folder_report(model, [choice], {}, verbose=False))
     else:
         show(explanation(report_of(plan), verbose=False))
-    if save:
-        click.echo(f"Saved. To follow it, pass --rules {printable(save)}, or rules= to select or session.", err=True)
+    if is_saved:
+        takers = "choose, select or session" if choice else "select or session"
+        click.echo(f"Saved. To follow it, pass --rules {printable(save)}, or rules= to {takers}.", err=True)
 
 
 @contextmanager

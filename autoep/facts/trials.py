@@ -6,6 +6,32 @@ from typing import Literal, NamedTuple
 from autoep.facts.chain import Step
 
 Verdict = Literal["won", "better", "tied", "slower", "wrong", "failed", "crashed", "timed out", "not tried"]
+Measure = Literal["cosine similarity", "top-1 agreement", "relative error"]
+
+
+class Agreement(NamedTuple):
+    """How close another file's answers are to the most precise file's, in terms that suit the output."""
+
+    measure: Measure
+    value: float
+
+
+class Limits(NamedTuple):
+    """How close a quantised file must come."""
+
+    least_cosine: float
+    least_top_1: float
+    near_tie: float  # as a share of the scores' root mean square
+    most_error: float
+    most_error_beside_a_measure: float
+
+    def error_allowed(self, measure: Measure) -> float:
+        return self.most_error if measure == "relative error" else self.most_error_beside_a_measure
+
+
+class BatchGain(NamedTuple):
+    calls: int  # that were joined into one
+    gain: float  # the items a second, over those with no batching
 
 
 class Trial(NamedTuple):
@@ -23,5 +49,13 @@ class Trial(NamedTuple):
     cpu_ms: float | None
     peak_mb: float | None
     nodes: Mapping[str, int] | None  # by provider, as ORT really placed them
-    error: float | None  # against the CPU's outputs
+    error: float | None  # against the reference's outputs
     cost: float | None  # what the goal ranks by, in seconds or bytes
+    calls_per_s: float | None = None  # for the goal throughput; the latencies are then those under that load
+    callers: int | None = None  # the threads that made that load
+    concurrency: int | None = None
+    batching: tuple[BatchGain, ...] = ()
+    needs_budget_s: float | None = None  # set if it was not measured for lack of time
+    generated_inputs: tuple[str, ...] = ()  # those that the check of its answers rested on
+    file: str | None = None  # where several files were raced
+    agreement: Agreement | None = None

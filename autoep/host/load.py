@@ -8,6 +8,8 @@ import psutil
 
 from autoep.facts.host import Host
 
+_SHORTEST_READING_S = 0.3  # systems count CPU time in ticks of 10 ms or more
+
 
 class CpuReading(NamedTuple):
     at: float
@@ -29,6 +31,21 @@ def busy_share(before: CpuReading, after: CpuReading, *, apart_from_s: float) ->
     # Some sandboxes report no time for the machine, and then at least this process's own counts.
     others = max(after.busy_s - before.busy_s - apart_from_s, after.own_s - before.own_s)
     return others / max((after.at - before.at) * after.cores, 1e-3)
+
+
+class BusyMeter:
+    """Adds up what other work took of the cores, over the spans in which a child was timed."""
+
+    def __init__(self) -> None:
+        self._seconds = self._taken = 0.0
+
+    def add(self, before: CpuReading, after: CpuReading, *, apart_from_s: float) -> None:
+        self._seconds += after.at - before.at
+        self._taken += busy_share(before, after, apart_from_s=apart_from_s) * (after.at - before.at)
+
+    @property
+    def share(self) -> float:
+        return self._taken / max(self._seconds, _SHORTEST_READING_S)
 
 
 def free_memory(host: Host) -> float:

@@ -1,9 +1,9 @@
 """The trials of `tune`, as bars and as a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from autoep._support.text import megabytes
-from autoep.facts.trials import Trial
+from autoep._support.text import listing, megabytes
+from autoep.facts.trials import Agreement, Trial
 from autoep.facts.workload import Goal
 from autoep.report.layout import Line, line, row
 
@@ -13,7 +13,7 @@ _MEASURES: dict[Goal, str] = {
     "throughput": "calls a second",
     "startup": "time to the first result",
     "memory": "peak memory",
-    "efficiency": "CPU time a call",
+    "efficiency": "CPU time for each call",
 }
 _HEADER = ("  Times in ms", "Load", "First", "Median", "95%", "CPU", "Peak", "Nodes", "Error")
 
@@ -21,7 +21,18 @@ _HEADER = ("  Times in ms", "Load", "First", "Median", "95%", "CPU", "Peak", "No
 def cost_text(cost: float, goal: Goal) -> str:
     if goal == "memory" and _is_bytes(cost):
         return megabytes(cost / 1e6)
+    if goal == "throughput":
+        return f"{_number(1 / max(cost, 1e-9))} calls a second"
     return f"{_number(cost * 1000)} ms" + {"startup": " to start", "efficiency": " of CPU time"}.get(goal, "")
+
+
+def result_text(label: str, cost: float, goal: Goal) -> str:
+    return f"{label} {'answered' if goal == 'throughput' else 'took'} {cost_text(cost, goal)}"
+
+
+def agreement_text(agreement: Agreement) -> str:
+    value = f"{agreement.value:.4g}" if agreement.measure == "cosine similarity" else f"{agreement.value * 100:.3g}%"
+    return f"{agreement.measure} of {value}"
 
 
 def _is_bytes(cost: float) -> bool:
@@ -31,16 +42,17 @@ def _is_bytes(cost: float) -> bool:
 
 def trial_lines(trials: Sequence[Trial], goal: Goal) -> list[Line]:
     ranked = sorted(trials, key=lambda trial: (trial.verdict != "won", trial.cost is None, trial.cost or 0))
-    column, longest = max(len(trial.label) for trial in trials) + 4, max(trial.cost or 0 for trial in trials)
-    was_timed_instead = goal == "memory" and not _is_bytes(longest)
+    column, costs = max(len(trial.label) for trial in trials) + 4, [trial.cost for trial in trials if trial.cost]
+    was_timed_instead = goal == "memory" and not any(map(_is_bytes, costs))
     measure = f"{_MEASURES['latency']}, since memory was not read" if was_timed_instead else _MEASURES[goal]
     lines = [line(("strong", f"Trials, by {measure}"))]
     for trial in ranked:
         if trial.cost is None or trial.verdict in ("wrong", "crashed", "failed", "timed out"):
-            lines += row(f"  {trial.label}", f"{trial.verdict}. {trial.detail}", column=column, style="plain")
+            said = trial.detail if trial.needs_budget_s else f"{trial.verdict}. {trial.detail}"
+            lines += row(f"  {trial.label}", said, column=column, style="plain")
             continue
-        width = round(trial.cost / longest * _BAR_WIDTH) if trial.cost > 0 else 0
-        asides = ["(the rules' choice)" if trial is trials[0] else "", trial.detail]
+        width = round(_share(trial.cost, costs, goal) * _BAR_WIDTH)
+        asides = ["(the rules' choice)" if trial is trials[0] and not trial.file else "", trial.detail]
         lines.append(
             line(
                 ("plain", f"  {trial.label}".ljust(column)),
@@ -50,7 +62,26 @@ def trial_lines(trials: Sequence[Trial], goal: Goal) -> list[Line]:
             )
         )
     header, *rows = _aligned([_HEADER, *(_cells(trial) for trial in ranked if trial.load_ms is not None)])
-    return [*lines, line(), line(("faint", header)), *(line(("plain", text)) for text in rows)]
+    lines += [line(), line(("faint", header)), *(line(("plain", text)) for text in rows)]
+    return [*lines, *(text_line for label, text in _footnotes(ranked) for text_line in row(label, text, column=14))]
+
+
+def _share(cost: float, costs: Sequence[float], goal: Goal) -> float:
+    """The length of a bar, which shows the figure that stands beside it."""
+    if cost <= 0:
+        return 0
+    return min(costs) / cost if goal == "throughput" else cost / max(costs)
+
+
+def _footnotes(ranked: Sequence[Trial]) -> Iterator[tuple[str, str]]:
+    won = ranked[0]
+    if won.callers:
+        yield "  Load", f"{won.callers} threads called without a pause, so the median and 95% include their waiting."
+    if won.batching:
+        gains = ", ".join(f"{calls} in one {gain:.2f} times" for calls, gain in won.batching)
+        yield "  Batching", f"Joining calls changes the items a second: {gains}."
+    if won.generated_inputs:
+        yield "  Checked", f"Answers were compared on generated inputs ({listing(won.generated_inputs, 4)})."
 
 
 def _aligned(table: Sequence[Sequence[str]]) -> list[str]:

@@ -34,6 +34,7 @@ class Rule(NamedTuple):
     prefer_device: tuple[DeviceTrait, ...] = ()
     despite: tuple[str, ...] = ()
     crashes: bool = False
+    file: str | None = None  # of a folder's files, the one that `choose` is to take
 
     @property
     def target(self) -> Target:
@@ -84,4 +85,5 @@ class Rule(NamedTuple):
             "despite": self.despite,
             "crashes": self.crashes,
             "target": ", ".join(map(str, self.targets)),
+            **({"file": self.file} if self.file else {}),  # only then, since stored digests cover this
         }

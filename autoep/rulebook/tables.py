@@ -63,6 +63,7 @@ class RuleTable:
     prefer_device: tuple[DeviceTrait, ...] = ()
     despite: tuple[str, ...] = ()
     crashes: bool = False
+    file: str | None = None
 
 
 def read_rule(data: Mapping[str, Any], source: str | None) -> Rule:
@@ -103,6 +104,7 @@ def read_rule(data: Mapping[str, Any], source: str | None) -> Rule:
         prefer_device=rule.prefer_device,
         despite=rule.despite,
         crashes=rule.crashes,
+        file=rule.file,
     )
 
 

@@ -21,6 +21,7 @@ from autoep.runtime.cached import open_cached
 from autoep.runtime.checks import node_counts
 from autoep.runtime.child import LIBRARIES_TO_LOAD
 from autoep.runtime.copies import with_renamed_copy
+from autoep.runtime.load import Load
 from autoep.runtime.opening import Job, is_not_started
 from autoep.runtime.ort import cause_of, import_ort
 from autoep.selection.decision import Candidate
@@ -50,6 +51,11 @@ class Timing(NamedTuple):
     calls: list[float]  # whole passes over the feeds
     cpu: float  # for them all, with the spinning that followed
     peak_bytes: int | None
+    untimed: int = 0  # further calls, which only kept the load up, and which `cpu` includes
+
+    @property
+    def cpu_per_call(self) -> float:
+        return self.cpu / (len(self.calls) + self.untimed)
 
 
 class Worker:
@@ -85,6 +91,10 @@ class Worker:
         wait_until_idle()
         return outputs
 
+    def outputs_for(self, feeds: list[Feed]) -> list[list[Any]]:
+        """The answers to calls that are checked, and never timed."""
+        return [self._sessions[0].run(None, feed) for feed in feeds]
+
     def time(self, seconds: float, slot: int = 0) -> Timing:
         session = self._sessions[slot]
         calls, cpu, end = list[float](), time.process_time(), time.perf_counter() + seconds
@@ -95,6 +105,12 @@ class Worker:
                 calls.append(time.perf_counter() - began)
         wait_until_idle()
         return Timing(calls, time.process_time() - cpu, _peak_bytes())
+
+    def time_under_load(self, seconds: float, callers: int, slot: int = 0, feeds: list[Feed] | None = None) -> Timing:
+        load, cpu = Load(self._sessions[slot].run, feeds or self._feeds, callers), time.process_time()
+        calls = load.latencies(seconds)
+        wait_until_idle()
+        return Timing(calls, time.process_time() - cpu, _peak_bytes(), load.calls_made - len(calls))
 
     def cpu_time(self) -> float:
         return time.process_time()

@@ -30,17 +30,19 @@ def compare(
     *,
     names: Sequence[str] = (),
     loose: bool = False,
+    for_floats: float | None = None,
 ) -> OutputDifference:
     """Compare two results of `session.run`: floats by relative L2 distance, the rest by the share that differs.
 
     `loose` is for a model with random operators. It asks only for the same rank, finite values and a like
-    magnitude, and the error of outputs that pass is 0.
+    magnitude, and the error of outputs that pass is 0. `for_floats` is another tolerance for float tensors.
     """
     if len(outputs) != len(reference):
         return OutputDifference(math.inf, f"there are {len(outputs)} outputs where the reference has {len(reference)}")
     found = []
     for index, (expected, actual) in enumerate(zip(reference, outputs, strict=True)):
-        error, wrong = _values(expected, actual, tolerance, loose)
+        is_float = isinstance(expected, np.ndarray) and expected.dtype.kind == "f"
+        error, wrong = _values(expected, actual, for_floats if for_floats and is_float else tolerance, loose)
         found.append(OutputDifference(error, wrong and f"output {quoted(names[index]) if names else index} {wrong}"))
     return _worst(found)
 

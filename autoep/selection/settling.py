@@ -76,8 +76,12 @@ def settle_session(rules: Sequence[Rule], situation: Situation) -> SessionPlan:
         values["config_entries"] = dict(sorted(entries.items()))
     if values.pop("pin_axes", False) and situation.sizes.pins:
         values["free_dimension_overrides"] = dict(sorted(situation.sizes.pins.items()))
-    concurrency = values.pop("concurrency", None)
-    if values.pop("call_per_core", False) and (cores := logical_share(host, request)):
+    concurrency, cores = values.pop("concurrency", None), logical_share(host, request)
+    if request.cores and cores and THREADS in values:  # a rule may have been tuned on the whole machine
+        values[THREADS] = min(values[THREADS] or cores, cores)
+    if values.pop("call_per_core", False) and cores:
+        if request.cores and concurrency:
+            concurrency = min(concurrency, max(cores // values.get(THREADS, 1), 1))
         if host.ort_threads is None or request.cores:
             values.setdefault(THREADS, max(cores // concurrency, 1) if concurrency else 1)
         concurrency = concurrency or max(cores // (values.get(THREADS) or host.ort_threads or cores), 1)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from attrs import evolve
 
 from autoep._support.files import shipped_rules
+from autoep._support.structuring import unstructure
 from autoep._support.text import counted
 from autoep.errors import AutoEPError
 from autoep.facts.host import Device
@@ -19,12 +20,14 @@ from autoep.selection.availability import devices_for, is_emulated, usable_targe
 from autoep.selection.decide import decide
 from autoep.selection.decision import Candidate, Decision
 from autoep.selection.problem import Problem
-from autoep.selection.settling import fair_share
+from autoep.selection.settling import THREADS, fair_share, logical_share
 from autoep.tuning.binding import Table, binding, is_part_of, result_id
 
 TUNED_SCORE = 300  # clear of a user's own 200
 
 _TUNED_PRIORITY = 100
+_CALLS_ON_A_DEVICE = (1, 2, 4)
+_FEWEST_CALLERS, _MOST_CALLERS = 4, 256
 _ROUNDS_OF_EXCLUSIONS = 3  # those about the fit show only once the others are overridden
 
 
@@ -34,6 +37,7 @@ class Contender(NamedTuple):
     candidate: Candidate
     reserve: bool = False  # the caller named another provider, so it wins only if that one cannot
     device: Device | None = None
+    is_variation: bool = False  # it has other options than the rules give its provider
 
 
 class Lineup:
@@ -45,11 +49,12 @@ class Lineup:
         self._forced = chain[0].kind if chain else None
         self._situation = situation_of(problem.model, problem.host, problem.request)
         self._when = binding(self._situation)
-        self._rule_id = result_id(self._when, self._forced)
+        self.rule_id = result_id(self._when, self._forced)
         self._accelerators = [target for target in usable_targets(problem.host) if target != CPU]
         # An earlier result for the same model and machine has no say.
-        kept = tuple(rule for rule in problem.rules if not is_part_of(self._rule_id, rule.id))
+        kept = tuple(rule for rule in problem.rules if not is_part_of(self.rule_id, rule.id))
         self._problem = evolve(problem, rules=kept)
+        self.heads = [candidate.head for candidate in decide(self._problem).candidates]  # as the rules rank them
 
     def problem_with(self, tables: Sequence[Table], *, reserve: bool = False) -> Problem:
         """The problem under these rules too. For a reserve, the caller's provider is dropped."""
@@ -58,8 +63,7 @@ class Lineup:
 
     def contenders(self) -> list[Contender]:
         """The rules' choice, its alternatives, what the rules left out, then other options for each."""
-        heads = [target_named(candidate.head) for candidate in decide(self._problem).candidates]
-        targets = dict.fromkeys([*heads, *filter(self._is_worth_trying, self._accelerators)])
+        targets = dict.fromkeys([*map(target_named, self.heads), *filter(self._is_worth_trying, self._accelerators)])
         plain = {target: found for target in targets if (found := self._contender(target, target.label, {}))}
         varied = [
             self._contender(target, f"{target.label}, {label}", settings)
@@ -69,7 +73,9 @@ class Lineup:
         ]
         distinct: dict[object, Contender] = {}
         for contender in (*plain.values(), *filter(None, varied)):
-            distinct.setdefault((contender.candidate.providers, contender.candidate.session_options), contender)
+            candidate = contender.candidate
+            opened_as = candidate.providers, candidate.session_options, candidate.concurrency, candidate.saved_graph
+            distinct.setdefault(opened_as, contender)
         return list(distinct.values())
 
     def _is_worth_trying(self, target: Target) -> bool:
@@ -86,7 +92,8 @@ class Lineup:
             except AutoEPError:
                 return None
             if decision.chosen.head == str(target):
-                return Contender(label, tables, decision.chosen, reserve, self._device_of(target, decision.chosen))
+                device = self._device_of(target, decision.chosen)
+                return Contender(label, tables, decision.chosen, reserve, device, is_variation=bool(settings))
             against = self._exclusions(target, decision)
             if not all(map(self._may_override, against)) or {rule.id for rule in against} <= set(despite):
                 return None
@@ -111,7 +118,7 @@ class Lineup:
             when = when | {"workload": when["workload"] | {"provider": self._forced}}
 
         def table(suffix: str, names: object, effect: str, **more: object) -> Table:
-            fields = {"id": self._rule_id + suffix, "target": names, "effect": effect, "basis": "measured"}
+            fields = {"id": self.rule_id + suffix, "target": names, "effect": effect, "basis": "measured"}
             return fields | {key: value for key, value in more.items() if value} | {"when": when}
 
         own = {"priority": _TUNED_PRIORITY, **settings} if settings else {}
@@ -127,11 +134,33 @@ class Lineup:
     def _variations(self, target: Target) -> Iterator[tuple[str, Mapping[str, Any]]]:
         for rule in shipped_file(shipped_rules() / "tuning" / "options.toml"):
             if rule.covers(target) and rule.fires(self._situation):
-                yield rule.id, {"options": dict(rule.options)}
-        host = self._problem.host
-        if target.hardware == "cpu" and not target.spec.ignores_thread_count and host.ort_threads is None:
-            most = fair_share(host, self._problem.request) or 1
+                settings = {"options": unstructure(rule.options), "session": unstructure(rule.session)}
+                yield rule.id.rpartition("/")[2], {key: value for key, value in settings.items() if value}
+        host, request = self._problem.host, self._problem.request
+        takes_threads = target.hardware == "cpu" and not target.spec.ignores_thread_count and host.ort_threads is None
+        if request.goal == "throughput":
+            yield from self._ways_to_share_cores() if takes_threads else _numbers_of_calls()
+        elif takes_threads:
+            most = fair_share(host, request) or 1
             on_cpu = decide(self.problem_with(self._tables(CPU, [], {}), reserve=bool(self._forced))).chosen
             planned = on_cpu.session_options.intra_op_num_threads or most
             for threads in sorted({1, max(most // 4, 1), max(most // 2, 1), most} - {planned}):
-                yield counted(threads, "thread"), {"session": {"intra_op_num_threads": threads}}
+                yield counted(threads, "thread"), {"session": {THREADS: threads}}
+
+    def _ways_to_share_cores(self) -> Iterator[tuple[str, Mapping[str, Any]]]:
+        host, request = self._problem.host, self._problem.request
+        logical, physical = logical_share(host, request) or 1, fair_share(host, request) or 1
+        ways = {(1, logical), (1, physical), (2, logical // 2), (logical // 2, 2), (physical, 1)}
+        for threads, calls in sorted(way for way in ways if all(way)):
+            label = f"{counted(threads, 'thread')}, {counted(calls, 'call')} at once"
+            yield label, {"session": {THREADS: threads, "concurrency": calls}}
+
+
+def _numbers_of_calls() -> Iterator[tuple[str, Mapping[str, Any]]]:
+    for calls in _CALLS_ON_A_DEVICE:
+        yield f"{counted(calls, 'call')} at once", {"session": {"concurrency": calls}}
+
+
+def callers_for(problem: Problem) -> int:
+    """How many threads make the load for the goal throughput: enough that every contender has calls waiting."""
+    return min(max(2 * (logical_share(problem.host, problem.request) or 1), _FEWEST_CALLERS), _MOST_CALLERS)

@@ -76,7 +76,8 @@ def _updated(text: str, tables: Sequence[Table]) -> str:
     before = tomllib.loads(text)
     check_format(before.get("format", 1), RULES_FORMAT)
     rules = before.get("rule", [])
-    earlier = [index for index, rule in enumerate(rules) if is_part_of(tables[0]["id"], rule.get("id"))]
+    ids = [table["id"] for table in tables]
+    earlier = [index for index, rule in enumerate(rules) if is_part_of(ids[0], rule.get("id")) or rule.get("id") in ids]
     if not before.keys() <= {"format", "rule"} or not all(map(_looks_like_a_rule, rules)):
         raise ValueError("it holds something else")
 

@@ -110,6 +110,11 @@ def test_a_rule_may_set_either_number_and_the_other_follows(save, setting, expec
     assert planned(rules=save(RULE.format(setting), "mine.toml")) == expected
 
 
+@pytest.mark.parametrize(("setting", "expected"), [("concurrency = 16", (1, 2)), ("intra_op_num_threads = 8", (2, 1))])
+def test_no_rule_takes_more_than_the_cores_that_the_caller_gave(save, setting, expected):
+    assert planned(rules=save(RULE.format(setting), "mine.toml"), cores=2) == expected
+
+
 @pytest.mark.parametrize("value", ["0", "true", "1.5", "5000"])
 def test_a_rules_concurrency_is_checked(save, value):
     with pytest.raises(autoep.AutoEPError, match="concurrency"):

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -15,15 +16,19 @@ from click.testing import CliRunner
 
 import autoep
 from autoep.cli import main
-from autoep.host.lookup import find_host
+from autoep.host.load import BusyMeter, CpuReading
+from autoep.host.lookup import described_names, find_host
 from autoep.plan.plan import state_of
 from autoep.request import Request
-from autoep.runtime import child
+from autoep.runtime.worker import Start
 from autoep.selection.settling import fair_share
 from autoep.tuning.contenders import Lineup
+from autoep.tuning.race import Race
 from autoep.tuning.saving import save_rules
 from tests.support.commands import ABORTED
 from tests.support.graphs import cnn, encoder, parse, weight
+from tests.support.needy_graphs import context
+from tests.support.planted import plant, plant_busy_share, trials_of
 
 ENDLESS = parse(
     """(float[8] x) => (float[8] y) { y = Loop<body = b (int64 i, bool c, float[8] a) => (bool d, float[8] e)
@@ -32,21 +37,6 @@ ENDLESS = parse(
     go=np.array(True),
 )
 MINE = '# My rules.\n[[rule]]\nid = "mine.no-cuda"  # café\ntarget = "cuda"\neffect = "exclude"\n'
-PLANTED = """
-import os, sys, time; sys.path[:] = sys.argv[2:]
-from autoep.runtime import worker
-class Planted(worker.Worker):
-    def start(self, job, candidate, feeds):
-        self.single = candidate.session_options.intra_op_num_threads == 1
-        started = super().start(job, candidate, feeds)
-        if self.single:
-            {fault}
-        return started
-    def time(self, seconds):
-        return super().time(0)._replace(calls=[{single} if self.single else 0.01])
-worker.Worker = Planted
-worker.serve(int(sys.argv[1]))
-"""
 
 pytestmark = pytest.mark.skipif(
     (fair_share(find_host(None), Request()) or 1) < 2, reason="needs two thread counts to try"
@@ -55,13 +45,12 @@ pytestmark = pytest.mark.skipif(
 
 @pytest.fixture
 def tuned(monkeypatch):
-    """Tunes with a fault, or a time a call, planted in the trial that has one thread. The others take 10 ms."""
+    """Tunes with a fault, or a latency, planted in the trial that has one thread. The others take 10 ms."""
 
     def run(fault="pass", single=0.001, model=None, **arguments):
-        monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 5)
-        monkeypatch.setattr(child, "_START", PLANTED.format(fault=fault, single=single))
+        plant(monkeypatch, f"{single} if self.single else 0.01", fault)
         plan = autoep.tune(model or cnn(), exclude=["openvino", "coreml"], **arguments)
-        return plan, {trial["label"]: trial for trial in plan.to_dict()["trials"]}
+        return plan, trials_of(plan)
 
     return run
 
@@ -98,20 +87,98 @@ def test_a_difference_within_the_noise_keeps_the_rules_choice(tuned):
     ("fault", "verdict", "said"),
     [
         ("os.abort()", "crashed", ABORTED),
-        ("time.sleep(60)", "timed out", "did not finish"),
         ("raise RuntimeError('no kernel image')", "failed", "no kernel image"),
         ("started.outputs[0][0][:] = 0", "wrong", "'y'"),
         ("started.outputs[0][0][0, 0] = float('nan')", "wrong", "NaN"),
     ],
 )
-def test_a_crash_a_hang_or_a_wrong_result_is_a_verdict_however_fast(tuned, fault, verdict, said):
+def test_a_crash_or_a_wrong_result_is_a_verdict_however_fast(tuned, fault, verdict, said):
     """https://github.com/docling-project/docling.rs/issues/324, https://github.com/danielgatis/rembg/issues/677 and
     https://github.com/MemPalace/mempalace/issues/2284"""
-    plan, trials = tuned(fault, budget=15 if verdict == "timed out" else 60)
+    plan, trials = tuned(fault, budget=60)
     assert trials["CPU, 1 thread"]["verdict"] == verdict
     assert trials["CPU"]["verdict"] == "won"
     assert said in trials["CPU, 1 thread"]["detail"]
     assert verdict in plan.explain()
+
+
+def test_a_trial_that_runs_out_of_budget_is_not_measured_and_says_what_it_needs(tuned):
+    plan, trials = tuned("time.sleep(600)", budget=15)
+    assert trials["CPU, 1 thread"]["verdict"] == "timed out"
+    assert (needed := trials["CPU, 1 thread"]["needs_budget_s"]) >= 30
+    assert f"Not measured within the budget: CPU, 1 thread. A budget of about {needed} s" in plan.to_dict()["notes"][0]
+
+
+def test_nothing_is_saved_over_a_rules_choice_that_was_not_measured(monkeypatch, tmp_path, caplog):
+    def run(race, runners, reference):
+        for runner in runners:
+            runner.starts, runner.costs = [Start(0, 0, [], None, None, None)], [0.01]
+            runner.retire("won" if runner is reference else "slower")
+        runners[0].run_out_of_time("timed out", "")
+        return reference
+
+    monkeypatch.setattr(Race, "run", run)
+    monkeypatch.setattr("autoep.arguments.find_host", lambda _: find_host("linux-cuda"))
+    plan = autoep.tune(cnn("8,3,224,224"), save=tmp_path / "tuned.toml")
+    assert plan.names == ["CPUExecutionProvider"]
+    assert not (tmp_path / "tuned.toml").exists()
+    assert "Nothing is saved, since the rules prefer CUDA, which was not measured." in caplog.text
+
+
+def test_a_provider_that_was_not_measured_is_not_lowered_with_the_losers(monkeypatch, tmp_path):
+    def run(race, runners, reference):
+        for runner in runners:
+            runner.starts, runner.costs = [Start(0, 0, [], None, None, None)], [0.01]
+            runner.retire("won" if runner is reference else "slower")
+            if runner.head == "openvino.cpu":
+                runner.run_out_of_time("timed out", "")
+        return reference
+
+    monkeypatch.setattr(Race, "run", run)
+    monkeypatch.setattr("autoep.arguments.find_host", lambda _: find_host("intel-core-ultra"))
+    autoep.tune(cnn("8,3,224,224"), save=(file := tmp_path / "tuned.toml"))
+    lowered = tomllib.loads(file.read_text("utf-8"))["rule"][1]["target"]
+    assert "openvino.gpu" in lowered
+    assert "openvino.cpu" not in lowered
+
+
+@pytest.mark.parametrize(("share", "is_busy"), [(0.05, False), (0.5, True)])
+def test_a_busy_machine_is_named_before_the_result_is_saved(tuned, monkeypatch, caplog, tmp_path, share, is_busy):
+    logged_by_then = []
+    plant_busy_share(monkeypatch, share)
+    monkeypatch.setattr("autoep.tuning.tune.save_rules", lambda *_: logged_by_then.append(caplog.text))
+    plan, _ = tuned(save=tmp_path / "tuned.toml")
+    assert ("other work took 50% of its cores" in logged_by_then[0]) == is_busy
+    assert ("The machine was busy" in plan.explain()) == is_busy
+
+
+def test_the_meter_counts_what_others_took_and_not_the_trial():
+    meter = BusyMeter()
+    meter.add(CpuReading(0, 0, 0, 4), CpuReading(1, 3, 0, 4), apart_from_s=1)
+    meter.add(CpuReading(5, 9, 0, 4), CpuReading(6, 13, 0, 4), apart_from_s=4)
+    assert meter.share == 0.25
+
+
+def test_throughput_is_ranked_by_calls_a_second_and_its_result_keeps_the_concurrency(tuned, tmp_path):
+    plan, trials = tuned(single=0.1, goal="throughput", cores=2, save=(file := tmp_path / "tuned.toml"))
+    won = trials["CPU, 2 threads, 1 call at once"]
+    assert won["verdict"] == "won"
+    assert won["calls_per_s"] == won["callers"] / 0.01
+    assert autoep.select(cnn(), goal="throughput", cores=2, rules=file).concurrency == plan.concurrency == 1
+    assert autoep.select(cnn(), goal="throughput", cores=2).concurrency == 2
+
+
+@pytest.mark.parametrize(("batch", "gains"), [("n", [4, 16, 64]), ("1", [])])
+def test_what_batching_gains_is_reported_for_a_dynamic_batch_axis(tuned, batch, gains):
+    """The planted latency is the same for any batch, so each gains its size."""
+    plan, trials = tuned(model=cnn(f"{batch},3,16,16"), goal="throughput", cores=2)
+    assert [batching["gain"] for batching in trials["CPU"]["batching"]] == gains
+    assert ("16 in one 16.00 times" in plan.explain()) == bool(gains)
+
+
+def test_a_library_of_custom_operators_reaches_each_trial(save):
+    with pytest.raises(autoep.AutoEPError, match=r"Failed to load library .*ops"):
+        autoep.tune(cnn(), custom_ops=save("no library", "ops.so"))
 
 
 def test_a_random_model_is_not_failed(tuned):
@@ -120,7 +187,7 @@ def test_a_random_model_is_not_failed(tuned):
     assert trials["CPU, 1 thread"]["verdict"] == "won"
 
 
-@pytest.mark.parametrize("goal", ["latency", "startup", "memory", "efficiency"])
+@pytest.mark.parametrize("goal", ["latency", "startup", "memory", "efficiency", "throughput"])
 def test_the_command_reports_every_figure_for_each_goal(goal, save, monkeypatch):
     monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 2)
     flags = ["--goal", goal, "--shape", "sequence_length=8:128:256", "--provider", "cpu", "--json"]
@@ -136,6 +203,9 @@ def test_the_command_reports_every_figure_for_each_goal(goal, save, monkeypatch)
     [
         (ENDLESS, {"budget": 2}, "2 s is too short"),
         (parse("(int64[2] to) => (float y) { y = Reshape(k, to) }", k=weight(77)), {}, "supply 'to'"),
+        (context("QNN"), {}, "does not run on the CPU.*QNN"),
+        (cnn(), {"custom_ops": "absent.so"}, "there is no library at absent.so"),
+        (cnn(), {"custom_ops": 7}, "expected the path of a library"),
         (cnn(), {"budget": 0}, "budget: expected"),
         (cnn(), {"host": "apple-m2"}, "takes no host"),
         (cnn(), {"save": "/no/such/folder/rules.toml"}, "cannot write"),
@@ -202,12 +272,52 @@ def test_what_the_rules_excluded_is_tried_but_not_a_known_crash_or_a_users_ban(s
     )
 
 
-@pytest.mark.parametrize("host", ["apple-m2", "linux-tensorrt", "intel-core-ultra", "windows-rtx"])
-def test_the_saved_rules_of_any_contender_give_exactly_its_plan(host, tmp_path):
+GRAVITON = attrs.evolve(find_host("linux-cpu"), arch="arm64", cpu_features=("bf16",))
+
+
+@pytest.mark.parametrize(
+    ("host", "label", "reduction"),
+    [
+        ("intel-core-ultra", "OpenVINO (CPU), bf16", "below fp32"),
+        (GRAVITON, "CPU, bf16", "as bf16"),
+        ("linux-tensorrt", "TensorRT", "in fp16"),
+        ("linux-tensorrt", "TensorRT, bf16", "in bf16"),
+        ("linux-migraphx", "MIGraphX, bf16", "bf16"),
+    ],
+)
+def test_reduced_precision_is_tried_under_fast_alone_and_named(host, label, reduction):
+    def reductions(precision):
+        found = contenders(cnn("8,3,224,224"), host=host, precision=precision)
+        return {each.label: " ".join(each.candidate.lowerings) for each in found}
+
+    assert reduction in reductions("fast")[label]
+    assert reduction not in reductions("native").get(label, "")
+
+
+def test_a_provider_whose_fp16_is_wrong_still_has_a_trial_without_it():
+    assert "TensorRT, fp32" in labels(cnn("8,3,224,224"), "linux-tensorrt", precision="fast")
+
+
+@pytest.mark.parametrize("host", [*described_names(), GRAVITON])
+def test_the_rules_alone_never_choose_bf16(host):
+    plan = autoep.select(cnn("8,3,224,224"), host=host, precision="fast")
+    for candidate in state_of(plan).decision.candidates:
+        assert not re.search("bf16|bfloat16", f"{candidate.providers} {candidate.session_options}")
+
+
+@pytest.mark.parametrize(
+    ("host", "arguments"),
+    [
+        *((host, {}) for host in ("apple-m2", "linux-tensorrt", "intel-core-ultra", "windows-rtx")),
+        ("intel-core-ultra", {"goal": "throughput", "precision": "fast"}),
+        (GRAVITON, {"precision": "fast"}),
+    ],
+)
+def test_the_saved_rules_of_any_contender_give_exactly_its_plan(host, arguments, tmp_path):
     model, file = cnn("n,3,64,64"), tmp_path / "tuned.toml"
-    for contender in contenders(model, host=host):
+    for contender in contenders(model, host=host, **arguments):
         save_rules(file, contender.tables)
-        assert state_of(autoep.select(model, host=host, rules=file)).chosen == contender.candidate
+        assert state_of(autoep.select(model, host=host, rules=file, **arguments)).chosen == contender.candidate
 
 
 def test_a_result_binds_to_a_named_provider_and_to_about_the_size_that_was_tuned(tmp_path):

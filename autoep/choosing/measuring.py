@@ -1,0 +1,162 @@
+"""Choosing among one model's files by racing them, each on every provider."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from autoep._support.text import capitalized, listing
+from autoep.arguments import Arguments
+from autoep.choosing.choice import Choice, problem_for, variants_of_one, with_notes
+from autoep.choosing.finding import ModelFile
+from autoep.choosing.forms import form_of, is_quantized
+from autoep.choosing.policy import policy
+from autoep.choosing.ranking import QUANTIZED, pair_up
+from autoep.errors import UsageError
+from autoep.facts.shapes import shape_text
+from autoep.facts.trials import Trial
+from autoep.facts.workload import Feed, Goal
+from autoep.plan.plan import state_of
+from autoep.report.trials import agreement_text, result_text
+from autoep.samples import Calls, make_calls
+from autoep.samples.given import numpy_type
+from autoep.tuning.models import RacedModel, Variant, prepare
+from autoep.tuning.tune import Tuning, arguments_for_tuning, race_models
+
+_CALLS_FOR_CLASSES = 16  # one call gives only one top class
+_MOST_WORK_TO_CHECK = 1e11  # multiply-adds, in all of them
+
+
+def choose_by_measuring(
+    paths: Any, tuning: Tuning, select_arguments: dict[str, Any], *, allow_quantized: bool
+) -> tuple[Choice, bool]:
+    """The choice, and whether it was saved."""
+    arguments = arguments_for_tuning(select_arguments)
+    variants, notes = variants_of_one(paths, arguments)
+    reference, *others = sorted(variants, key=_distance_from_the_original)
+    calls = make_calls(reference.source, problem_for(reference, variants, arguments).request.shapes, tuning.inputs)
+    lost = {
+        file.path: why
+        for file in others
+        if (why := _kept_out(file, reference, variants, arguments, calls, allow_quantized=allow_quantized))
+    }
+    files = [reference, *(file for file in others if file.path not in lost)]
+    names = _short_names(variants)
+    more = _more_to_check(reference, variants, arguments) if len(files) > 1 and tuning.inputs is None else []
+    models = []
+    for file in files:
+        model = prepare(os.fspath(file.path), file.source, problem_for(file, variants, arguments), tuning.custom_ops)
+        model.feeds, model.feeds_to_check = _in_its_types(calls.feeds, file), _in_its_types(more, file)
+        limits = policy().quantized if is_quantized(file.hints) else None
+        is_twin = limits is None and file.hints.precision == reference.hints.precision
+        model.variant = Variant(names[file.path], is_twin, limits)
+        models.append(model)
+
+    tuned = race_models(models, calls, tuning)
+    best, trials = files[models.index(tuned.model)], state_of(tuned.plan).trials
+    reasons = {file.path: _verdict(names[file.path], trials, arguments.request.goal) for file in files} | lost
+    notes += _cautions(best, reference, models, trials, allow_quantized=allow_quantized)
+    losers = [(file, reasons[file.path]) for file in variants if file is not best]
+    return Choice(best, with_notes(tuned.plan, notes), reasons[best.path], losers), tuned.is_saved
+
+
+def _distance_from_the_original(file: ModelFile) -> tuple[Any, ...]:
+    hints, forms = file.hints, ("fp64", *policy().last_resort)
+    place = forms.index(form_of(hints)) if form_of(hints) in forms else len(forms)
+    return bool(hints.warnings), place, -len(hints.free_axes or ()), hints.file_format == "ort", file.path
+
+
+def _kept_out(
+    file: ModelFile,
+    reference: ModelFile,
+    variants: Sequence[ModelFile],
+    arguments: Arguments,
+    calls: Calls,
+    *,
+    allow_quantized: bool,
+) -> str | None:
+    hints, request = file.hints, arguments.request
+    if hints.warnings:
+        return hints.warnings[0]
+    if is_quantized(hints) and not allow_quantized:
+        return QUANTIZED
+    is_halved = hints.precision in ("fp16", "bf16") and hints.precision != reference.hints.precision
+    if is_halved and not allow_quantized and request.precision != "fast":
+        return f"It is {hints.precision}, which changes results. --precision fast lets it compete."
+    try:
+        if not pair_up(file, problem_for(file, variants, arguments)).fits_memory:
+            return "Its weights would fill the host's memory."
+    except UsageError as error:  # the caller's shapes or provider may rule out some of the files only
+        return str(error)
+    takes_less = len(hints.free_axes or ()) < len(reference.hints.free_axes or ())
+    if (takes_less and not request.shapes) or not all(_takes(file, feed) for feed in calls.feeds):
+        inputs = (name + shape_text(shape) for name, shape in (hints.input_shapes or {}).items())
+        return f"It takes only {listing(inputs, 1)}. If those are your sizes, give them in shapes."
+    return None
+
+
+def _takes(file: ModelFile, feed: Feed) -> bool:
+    for name, shape in (file.hints.input_shapes or {}).items():
+        sizes = zip(shape or (), getattr(feed[name], "shape", ()), strict=False)
+        if any(isinstance(declared, int) and declared != given for declared, given in sizes):
+            return False
+    return True
+
+
+def _more_to_check(reference: ModelFile, variants: Sequence[ModelFile], arguments: Arguments) -> list[Feed]:
+    if not (reference.hints.task or "").endswith("-classification"):
+        return []
+    count = int(min(_CALLS_FOR_CLASSES, _MOST_WORK_TO_CHECK // (reference.hints.macs or 1)))
+    shapes = problem_for(reference, variants, arguments).request.shapes
+    return make_calls(reference.source, shapes, [{}] * count).feeds[1:] if count > 1 else []
+
+
+def _in_its_types(feeds: Sequence[Feed], file: ModelFile) -> list[Feed]:
+    def cast(name: str, value: Any) -> Any:
+        dtype = numpy_type(file.source.model.graph.type_of(name))
+        return value if dtype is None else np.asarray(value, dtype)
+
+    return [{name: cast(name, value) for name, value in feed.items()} for feed in feeds]
+
+
+def _short_names(files: Sequence[ModelFile]) -> dict[Path, str]:
+    """Each file's name, with as many of its folders as it takes to tell them all apart."""
+    for depth in range(1, max(len(file.path.parts) for file in files) + 1):
+        names = {file.path: "/".join(file.path.parts[-depth:]) for file in files}
+        if len(set(names.values())) == len(files):
+            break
+    return names
+
+
+def _verdict(name: str, trials: Sequence[Trial], goal: Goal) -> str:
+    own = [trial for trial in trials if trial.file == name]
+    timed = [trial for trial in own if trial.cost and trial.verdict in ("won", "tied", "slower")]
+    if not timed:
+        telling = next((trial for trial in own if trial.verdict != "not tried"), own[0])
+        if telling.verdict == "wrong":
+            return f"Its answers do not hold: {telling.detail}."
+        return "It ran, but was not timed." if telling.verdict == "won" else telling.detail
+    best = min(timed, key=lambda trial: (trial.verdict != "won", trial.cost))
+    agreement = f", with a {agreement_text(best.agreement)}" if best.agreement else ""
+    return capitalized(f"{result_text('it', best.cost or 0, goal)}{agreement}.")
+
+
+def _cautions(
+    best: ModelFile,
+    reference: ModelFile,
+    models: Sequence[RacedModel],
+    trials: Sequence[Trial],
+    *,
+    allow_quantized: bool,
+) -> Iterator[str]:
+    if is_quantized(best.hints) and not allow_quantized:
+        yield "This file is quantised, which changes results. No float file can run here."
+    types = {tensor.name: tensor.type for tensor in reference.hints.inputs or ()}
+    if other := [f"{one.name} as {one.type}" for one in best.hints.inputs or () if one.type != types[one.name]]:
+        yield f"This file takes {listing(other, 4)}, where {reference.path.name} takes another type."
+    for name in (model.variant.name for model in models if model.variant):
+        verdicts = {trial.verdict for trial in trials if trial.file == name}
+        if "wrong" in verdicts and verdicts <= {"wrong", "not tried"}:
+            yield f"{name} does not give the answers of {reference.path.name}: it is too coarse, or another model."

@@ -1,0 +1,114 @@
+"""Checking each trial's answers against the reference's."""
+
+import math
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import attrs
+import numpy as np
+
+from autoep._support.text import printable
+from autoep.errors import InputError, SessionError
+from autoep.facts.trials import Agreement, Limits
+from autoep.providers.targets import CPU
+from autoep.samples import OutputDifference, compare, is_random, tolerance_for
+from autoep.samples.agreement import Answers, cosine_similarity, measure_for, top_1_agreement
+from autoep.samples.tolerance import HALF
+from autoep.tuning.contenders import Contender
+from autoep.tuning.models import RacedModel
+
+
+class Finding(NamedTuple):
+    error: float
+    wrong: str | None
+    agreement: Agreement | None = None
+
+
+@attrs.define
+class Checker:
+    """The first answers that it is shown are the reference: the CPU's, for the most precise file."""
+
+    model: RacedModel  # the reference's
+    generated: tuple[str, ...]
+    _reference: Answers | None = None
+
+    def __call__(self, model: RacedModel, contender: Contender, answers: Answers) -> Finding:
+        if self._reference is None:
+            self._reference = answers
+            if self.generated and any(map(_is_useless, answers[0])):
+                raise SessionError("An output holds no finite value.")
+        if model is self.model or model.variant is None:
+            return Finding(*self._difference(self._reference, answers, model, contender))
+
+        answers = list(self._in_the_references_order(answers, model))
+        limits = model.variant.limits
+        measure = measure_for(self.model.hints.task, self._reference[0])
+        error, wrong = self._difference(
+            self._reference, answers, model, contender, limits and limits.error_allowed(measure)
+        )
+        if (
+            model.variant.is_twin
+            and contender.candidate.head == CPU.kind
+            and not contender.is_variation
+            and error > HALF
+        ):
+            raise InputError(self._two_models(model, wrong))
+        if is_random(model.hints):
+            return Finding(error, wrong)
+        if measure == "relative error" or (wrong and error >= 1):  # then the shapes may differ too
+            return Finding(error, wrong, Agreement("relative error", round(error, 4)))
+        if measure == "cosine similarity":
+            agreement = cosine_similarity(self._reference, answers)
+        else:
+            agreement = top_1_agreement(self._reference, answers)
+        shortfall = _shortfall(agreement, limits, self._reference, answers) if limits else None
+        return Finding(error, shortfall or wrong, agreement)
+
+    def _difference(
+        self,
+        reference: Answers,
+        answers: Answers,
+        model: RacedModel,
+        contender: Contender,
+        for_floats: float | None = None,
+    ) -> OutputDifference:
+        hints, is_reduced = model.hints, bool(contender.candidate.lowerings)
+        usual = tolerance_for(model.problem.request.precision, is_reduced, hints.precision)
+        names = [output.name for output in self.model.hints.outputs or ()]
+        found = [
+            compare(expected, actual, usual, names=names, loose=is_random(hints), for_floats=for_floats)
+            for expected, actual in zip(reference, answers, strict=True)
+        ]
+        worst = max(found, key=lambda found: (found.wrong is not None, found.error))
+        return worst if math.isfinite(worst.error) else worst._replace(error=1.0)  # JSON has no infinity
+
+    def _in_the_references_order(self, answers: Answers, model: RacedModel) -> Iterator[list[Any]]:
+        own = [output.name for output in model.hints.outputs or ()]
+        for outputs in answers:
+            yield [outputs[own.index(output.name)] for output in self.model.hints.outputs or ()]
+
+    def _two_models(self, model: RacedModel, wrong: str | None) -> str:
+        first, second = (printable(one.variant.name) for one in (self.model, model) if one.variant)
+        return (
+            f"{first} and {second} are different models, such as two fine-tunes, and not variants of one: "
+            f"at the same precision, {wrong}. Give the files of one of them."
+        )
+
+
+def _shortfall(agreement: Agreement, limits: Limits, reference: Answers, answers: Answers) -> str | None:
+    if agreement.measure == "cosine similarity":
+        least, counted = limits.least_cosine, agreement
+    else:
+        least, counted = limits.least_top_1, top_1_agreement(reference, answers, limits.near_tie)
+    return (
+        f"its {agreement.measure} is {agreement.value:g}, where {least:g} is needed" if counted.value < least else None
+    )
+
+
+def _is_useless(output: object) -> bool:
+    return (
+        isinstance(output, np.ndarray)
+        and output.dtype.kind == "f"
+        and output.size > 0
+        and not np.isfinite(output).any()
+    )

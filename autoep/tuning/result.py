@@ -1,0 +1,151 @@
+"""What comes of a race: the rules to save, and what the plan must warn of."""
+
+from collections.abc import Iterator, Sequence
+
+import attrs
+
+from autoep._support.text import listing
+from autoep.facts.trials import Trial
+from autoep.providers.targets import CPU, label_of
+from autoep.report.trials import agreement_text, cost_text, result_text
+from autoep.samples import is_random
+from autoep.tuning.binding import Table, on_device
+from autoep.tuning.contenders import TUNED_SCORE
+from autoep.tuning.runner import Runner
+
+_BUSY_SHARE = 0.2
+
+
+@attrs.frozen(eq=False)
+class Result:
+    runners: Sequence[Runner]
+    winner: Runner
+    reference: Runner
+    generated: tuple[str, ...]  # the inputs
+    busy_share: float
+    needed_budget: float
+
+    @property
+    def trials(self) -> tuple[Trial, ...]:
+        return tuple(runner.trial(self.needed_budget, self.generated) for runner in self.runners)
+
+    @property
+    def unbeaten(self) -> list[Runner]:
+        """Those that the rules prefer to the winner, and that were not measured. Saving would make losers of them."""
+        heads = self.winner.model.lineup.heads
+        last = next((head for head in (self.winner.head, CPU.kind) if head in heads), None)
+        preferred = set(heads[: heads.index(last)] if last else heads) - self._measured_heads
+        if not any(runner.is_measured for runner in self._rivals[:1]) and self._rivals[0].head == self.winner.head:
+            return self._rivals[:1]  # the rules' own options, against a variation
+        return [runner for runner in self._rivals if runner.head in preferred and not runner.contender.is_variation]
+
+    @property
+    def busy_warning(self) -> str | None:
+        if self.busy_share <= _BUSY_SHARE:
+            return None
+        return (
+            f"The machine was busy: other work took {min(self.busy_share, 1):.0%} of its cores during the trials, "
+            "which favours fewer threads. Tune again when it is idle."
+        )
+
+    def tables(self) -> list[Table]:
+        """The winner's rules. When that is the CPU, they lower only the targets that were measured."""
+        winner, reason = self.winner, self._reason()
+        own, *against = (_with_reason(table | {"when": self._when}, reason) for table in winner.contender.tables)
+        if (level := winner.starts[0].level) != winner.contender.candidate.session_options.graph_optimization_level:
+            own["session"] = {**own.get("session", {}), "graph_optimization_level": level}
+        measured = self._measured_heads
+        lowered = [table | {"target": [name for name in table["target"] if name in measured]} for table in against]
+        return [own, *(table for table in lowered if table["target"]), *self._file_tables()]
+
+    def tables_for_the_plan(self) -> list[Table]:
+        """The plan keeps to what was measured, so it also lowers what the saved rules leave as it was."""
+        if not (heads := [runner.head for runner in self.unbeaten if runner.head != self.winner.head]):
+            return self.tables()
+        table = {"id": "tuned.unmeasured", "target": heads, "effect": "adjust", "score": -TUNED_SCORE}
+        return [*self.tables(), table | {"reason": "This provider was not measured within the budget."}]
+
+    def notes(self) -> Iterator[str]:
+        unmeasured = [runner for runner in self.runners if not runner.contender.reserve]
+        if short := [runner.label for runner in unmeasured if runner.lacked_time]:
+            needs = f"A budget of about {self.needed_budget:g} s is needed, and may change the result."
+            yield f"Not measured within the budget: {'; '.join(short)}. {needs}"
+        if failed := [runner.label for runner in unmeasured if runner.could_not_start]:
+            yield f"Not measured, since it could not be started: {'; '.join(failed)}. Run `autoep doctor`."
+        if self.busy_warning:
+            yield self.busy_warning
+        if self.reference.head != CPU.kind:
+            yield f"The CPU cannot run this model, so answers were compared with {label_of(self.reference.head)}'s."
+        if self._is_approximate and is_random(self.winner.model.hints):
+            yield "This model draws random numbers, so reduced precision was checked only by the size of its outputs."
+        if self._is_approximate and self.generated:
+            yield (
+                f"Reduced precision was checked on generated inputs ({listing(self.generated, 4)}), and real ones can "
+                "be less kind. Give some of yours in inputs, or with --inputs."
+            )
+
+    @property
+    def _rivals(self) -> list[Runner]:
+        return [runner for runner in self.runners if runner.model is self.winner.model]
+
+    @property
+    def _measured_heads(self) -> set[str]:
+        """A provider that lacked the time under the rules' options has not lost, whatever its variations did."""
+        short = {runner.head for runner in self._rivals if runner.lacked_time and not runner.contender.is_variation}
+        return {runner.head for runner in self._rivals if runner.is_measured} - short
+
+    @property
+    def _is_approximate(self) -> bool:
+        winner = self.winner
+        is_another_form = winner.model is not self.reference.model and not (
+            winner.model.variant and winner.model.variant.is_twin
+        )
+        return is_another_form or bool(winner.contender.candidate.lowerings)
+
+    @property
+    def _when(self) -> Table:
+        devices = (runner.contender.device for runner in (self.winner, *self._rivals) if runner.starts)
+        return on_device(self.winner.contender.tables[0]["when"], next(filter(None, devices), None))
+
+    def _reason(self) -> str:
+        goal, won = self.winner.model.problem.request.goal, self.winner.trial()
+        rivals = [
+            runner.trial(self.needed_budget) for runner in self.runners if runner.costs and runner is not self.winner
+        ]
+        first = self.runners[0]
+        rival = rivals[0] if first.costs and first is not self.winner else min(rivals, key=_cost_of, default=None)
+        parts = [result_text(won.label, won.cost, goal) if won.cost else f"{won.label} ran"]
+        if rival and rival.cost:
+            parts.append(f"against {cost_text(rival.cost, goal)} for {rival.label}")
+        if any(runner.contender.device and runner.starts for runner in self._rivals):
+            parts.append(f"on the {self._when['host']['device_names']}")
+        if self.busy_warning:
+            parts.append("while the machine was busy")
+        checked = " Its answers were checked on generated inputs." if self._is_approximate and self.generated else ""
+        return f"Measured: {', '.join(parts)}.{checked}"
+
+    def _file_tables(self) -> list[Table]:
+        """Which file won. Its id is the reference's, so that the next result for these files takes its place."""
+        variant, reference = self.winner.model.variant, self.reference.model
+        files = {runner.model for runner in self.runners}
+        if variant is None or files != {runner.model for runner in self.runners if runner.is_measured}:
+            return []
+        reason = f"Measured: {variant.name} did best of {len(files)} files"
+        if reference.variant and self.winner.finding and (agreement := self.winner.finding.agreement):
+            reason += f", with a {agreement_text(agreement)} against {reference.variant.name}"
+        table = {
+            "id": f"{reference.lineup.rule_id}.file",
+            "target": CPU.kind,
+            "effect": "adjust",
+            "reason": f"{reason}.",
+        }
+        return [table | {"basis": "measured", "file": variant.name, "when": self._when}]
+
+
+def _cost_of(trial: Trial) -> float:
+    return trial.cost or 0
+
+
+def _with_reason(table: Table, reason: str) -> Table:
+    first = {key: table[key] for key in ("id", "target", "effect")}
+    return first | {"reason": reason} | table
