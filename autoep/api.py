@@ -99,25 +99,33 @@ def select(
     return select_one(models[0], arguments)
 
 
-def select_one(model: object, arguments: Arguments, verdicts_in: str | None = None) -> Plan:
+def select_one(model: object, arguments: Arguments) -> Plan:
     def attempt() -> Plan:
         view, source = _read(model)
-        return plan_for(arguments.problem(view), source, verdicts_in)
+        return plan_for(arguments.problem(view), source)
 
     return again_if_changed(attempt, last_try=attempt)
+
+
+def as_for_a_session(arguments: Arguments) -> Arguments:
+    """The arguments with the cache folder that `session` would default to, for a plan that only tells of it."""
+    request = arguments.request
+    if request.cache_dir is not None or request.accepts == "names" or (root := cache.usable_user_folder()) is None:
+        return arguments
+    return arguments._replace(request=request._replace(cache_dir=root, cache_is_assumed=True))
 
 
 def analyse(source: ModelSource) -> ModelAnalysis:
     return ModelAnalysis(source.model, source.name)
 
 
-def plan_for(problem: Problem, source: ModelSource | None, verdicts_in: str | None = None) -> Plan:
-    """Decide, and give the candidates their cache folders. Verdicts are looked for there, or else in `verdicts_in`."""
-    state, root = PlanState(decide(problem), problem), problem.request.cache_dir or verdicts_in
-    if problem.request.cache_dir is not None:
+def plan_for(problem: Problem, source: ModelSource | None) -> Plan:
+    """Decide, give the candidates their cache folders, and add what adaptive sessions have measured."""
+    state, root = PlanState(decide(problem), problem), problem.request.cache_dir
+    if root is not None:
         state = state._replace(decision=cache.attach_caches(state.decision, problem, source))
-    if root and source and problem.model.is_cacheable and cache.has_verdicts(root):
-        state = state._replace(verdicts=cache.verdicts_about(source, problem, root))
+        if source and problem.model.is_cacheable and cache.has_verdicts(root):
+            state = state._replace(verdicts=cache.verdicts_about(source, problem, root))
     return make_plan(state)
 
 

@@ -30,6 +30,7 @@ class Request(NamedTuple):
     from_environment: Mapping[str, str] = FrozenDict()  # variables that stood in for arguments
     adapt: bool = False  # the plan is for a session with routes: for its general session, or for one route
     cores: int | None = None  # the logical ones that the workers may use between them, if not all
+    cache_is_assumed: bool = False  # `cache_dir` is the one that `session` would use, so nothing is written there
 
 
 def checked_hints(corrections: Mapping[str, Any] | None) -> FrozenDict[str, Any]:

@@ -45,7 +45,7 @@ def session(
         plan: A plan to follow in place of selecting one. If it was made for another model or ORT, that is logged.
         strict: Raise instead of falling back or logging a mismatch, and when an accelerator is present but unusable.
         sess_options: Your own options, which the plan fills in where they have ORT's defaults.
-        warm_up: Run before returning, on made inputs (`True`) or on yours. A failed run counts as a failed open.
+        warm_up: Run before returning, on generated inputs (`True`) or on yours. A failed run counts as a failed open.
         adapt: Learn the sizes that the application uses, and route each to the fastest provider that is right.
             The session gains `.routes` and `.settle()`, as it does when `shapes` has a list of sizes for an axis.
         pad: Pad a call under the model's attention mask, to the next length that `shapes` lists.

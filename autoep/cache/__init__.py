@@ -7,10 +7,17 @@ from autoep._support.lazy import lazy_exports
 if TYPE_CHECKING:
     from autoep.cache.attach import attach_caches
     from autoep.cache.folders import has_verdicts
+    from autoep.cache.home import usable_user_folder
     from autoep.cache.verdicts import verdicts_about
 else:  # `select` needs these only with a cache folder
     __getattr__ = lazy_exports(
-        __name__, {"attach_caches": "attach", "has_verdicts": "folders", "verdicts_about": "verdicts"}
+        __name__,
+        {
+            "attach_caches": "attach",
+            "has_verdicts": "folders",
+            "usable_user_folder": "home",
+            "verdicts_about": "verdicts",
+        },
     )
 
-__all__ = ["attach_caches", "has_verdicts", "verdicts_about"]
+__all__ = ["attach_caches", "has_verdicts", "usable_user_folder", "verdicts_about"]

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 from autoep.cache.digests import digest_weights
 from autoep.cache.entry import CacheEntry
-from autoep.cache.folders import ENTRY_NAME, GRAPH, claim, make_folder
+from autoep.cache.folders import ENTRY_NAME, GRAPH, claim, entry_folder, make_folder
 from autoep.cache.keys import KeyParts, cache_key
 from autoep.cache.limit import trim
 from autoep.facts.chain import Step
@@ -22,24 +22,30 @@ from autoep.selection.decision import WANTS_CACHE, Candidate, Decision
 from autoep.selection.problem import Problem
 
 _KEYED_ON_HINTS = "The weights are not at hand to key the cache on, so give each model its own cache_dir."
+_NOT_MADE = "The cache folder is not there yet. autoep.session makes it; with a session of your own, make it first."
 
 
 def attach_caches(decision: Decision, problem: Problem, source: ModelSource | None) -> Decision:
     """The decision with real folders in it. This is the only step of `select` that hashes or writes."""
-    root = problem.request.cache_dir
+    root, read_only = problem.request.cache_dir, problem.request.cache_is_assumed
     if root is None:
         return decision
-    make_folder(root)
+    if not read_only:
+        make_folder(root)
     if not any(candidate.wants_cache for candidate in decision.candidates):
         return decision
-    parts = KeyParts(root, digest_weights(source, root).sha256 if source else _hints_digest(problem), problem.host)
+    weights = digest_weights(source, root, read_only=read_only).sha256 if source else _hints_digest(problem)
+    parts = KeyParts(root, weights, problem.host, read_only=read_only)
     candidates = [with_folders(candidate, parts) for candidate in decision.candidates]
     if source is None:
         candidates = [one.with_notes(_KEYED_ON_HINTS) if one.caches else one for one in candidates]
-    for folder in candidates[0].caches:  # MIGraphX does not make its own
-        with suppress(OSError):
-            os.makedirs(folder)
-            trim(root)  # the folder is new, so the cache is about to grow
+    if read_only:
+        candidates = [one if all(map(os.path.isdir, one.caches)) else one.with_notes(_NOT_MADE) for one in candidates]
+    else:
+        for folder in candidates[0].caches:  # MIGraphX does not make its own
+            with suppress(OSError):
+                os.makedirs(folder)
+                trim(root)  # the folder is new, so the cache is about to grow
     return decision._replace(candidates=tuple(candidates))
 
 
@@ -51,12 +57,13 @@ def with_folders(candidate: Candidate, parts: KeyParts) -> Candidate:
     if WEIGHTS_FOLDER in {**(candidate.session_options.config_entries or {}), **callers_entries}:
         return without_caches(candidate).with_notes(f"No cache is used, since {WEIGHTS_FOLDER} names other weights.")
     key, steps, folders = cache_key(candidate, parts), [], []
+    folder_of = entry_folder if parts.read_only else claim
     for step in candidate.providers:
         if WANTS_CACHE in step.values() and step.provider in SPECS:
-            folders.append(claim(parts.root, step.provider, key))
+            folders.append(folder_of(parts.root, step.provider, key))
             step = step.with_values({WANTS_CACHE: folders[-1]})
         steps.append(step)
-    graph = claim(parts.root, GRAPH, key) if candidate.saved_graph else None
+    graph = folder_of(parts.root, GRAPH, key) if candidate.saved_graph else None
     return candidate._replace(providers=tuple(steps), caches=tuple(folders), saved_graph=graph)
 
 

@@ -44,13 +44,13 @@ class Weights(NamedTuple):
                 raise changed_meanwhile(file.path)
 
 
-def digest_weights(source: ModelSource, root: str) -> Weights:
+def digest_weights(source: ModelSource, root: str, *, read_only: bool = False) -> Weights:
     if source.content:
         digest = hashlib.sha256()
         for piece in source.content():
             digest.update(piece)
         return Weights(digest.hexdigest())
-    files = tuple(digest_file(path, root) for path in source.files)
+    files = tuple(digest_file(path, root, read_only=read_only) for path in source.files)
     if files[0].stamp != source.stamp:  # the list of external files came from another graph
         raise changed_meanwhile(files[0].path)
     return Weights(hashlib.sha256("".join(file.sha256 for file in files).encode()).hexdigest(), files)
@@ -70,7 +70,7 @@ def watch_weights(source: ModelSource) -> Weights:
     return Weights("", tuple(files))
 
 
-def digest_file(path: Path, root: str) -> FileDigest:
+def digest_file(path: Path, root: str, *, read_only: bool = False) -> FileDigest:
     """Hash a file, unless a note says that this was done and its stamp has not changed since."""
     note = Path(root, DIGESTS, hashlib.sha256(os.fsencode(path.resolve())).hexdigest()[:32])
     links = _links_to(path)
@@ -84,9 +84,10 @@ def digest_file(path: Path, root: str) -> FileDigest:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
         if stamp_of(file) != stamp:
             raise changed_meanwhile(path)
-    with suppress(OSError):  # without the note, the next call only hashes again
-        note.parent.mkdir(exist_ok=True)
-        write_whole(note, f"{'settled' if settled else 'unsettled'} {status} {sha256}".encode())
+    if not read_only:
+        with suppress(OSError):  # without the note, the next call only hashes again
+            note.parent.mkdir(exist_ok=True)
+            write_whole(note, f"{'settled' if settled else 'unsettled'} {status} {sha256}".encode())
     return FileDigest(path, stamp, settled, links, sha256)
 
 

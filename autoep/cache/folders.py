@@ -24,13 +24,17 @@ def make_folder(path: str) -> None:
         raise InputError(f"cannot make the cache folder {printable(path)}: {cause}. Give another cache_dir.") from None
 
 
+def entry_folder(root: str, kind: str, key: str) -> str:
+    return os.path.join(root, f"{kind}-{key}")
+
+
 def claim(root: str, kind: str, key: str) -> str:
     """The folder of an entry, put on record as autoep's own so that `cache clear` may remove it."""
-    name = f"{kind}-{key}"
+    folder = entry_folder(root, kind, key)
     with suppress(OSError):  # on a read-only disk there is nothing to clear either
         Path(root, CLAIMS).mkdir(exist_ok=True)
-        Path(root, CLAIMS, name).touch()
-    return os.path.join(root, name)
+        Path(root, CLAIMS, os.path.basename(folder)).touch()
+    return folder
 
 
 def has_verdicts(root: str) -> bool:

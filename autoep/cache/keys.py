@@ -28,6 +28,7 @@ class KeyParts(NamedTuple):
     weights: str
     host: Host
     callers_settings: Mapping[str, Any] | None = None  # what can be read of the caller's own SessionOptions
+    read_only: bool = False  # the folders are only named
 
 
 def cache_key(candidate: Candidate, parts: KeyParts) -> str:
@@ -40,7 +41,7 @@ def cache_key(candidate: Candidate, parts: KeyParts) -> str:
         "providers": [[step.provider, step.options] for step in candidate.providers],
         "session": set_fields(candidate.session_options),
         "callers_settings": parts.callers_settings,
-        "files": [_named_files(step, parts.root) for step in known],
+        "files": [_named_files(step, parts) for step in known],
         "variables": {name: value for name, value in os.environ.items() if name.startswith(variables)},
         "host": _build_of(parts.host, [SPECS[step.provider].ort_name for step in known]),
     }
@@ -51,11 +52,12 @@ def digest_of(data: object) -> str:
     return hashlib.sha256(json.dumps(unstructure(data), sort_keys=True).encode()).hexdigest()[:20]
 
 
-def _named_files(step: Step, root: str) -> dict[str, str]:
+def _named_files(step: Step, parts: KeyParts) -> dict[str, str]:
     """The digests of the files that its options name, such as a calibration table."""
     traits = traits_by_ort_key(config_class(step.provider))
     paths = {key: value for key, value in step.options.items() if traits.get(key, {}).get("names_file")}
-    return {key: digest_file(Path(path), root).sha256 for key, path in paths.items() if os.path.isfile(path)}
+    files = {key: Path(path) for key, path in paths.items() if os.path.isfile(path)}
+    return {key: digest_file(path, parts.root, read_only=parts.read_only).sha256 for key, path in files.items()}
 
 
 def _build_of(host: Host, providers: list[str]) -> dict[str, object]:

@@ -87,7 +87,7 @@ def verdicts_about(source: ModelSource, problem: Problem, root: str) -> tuple[Ro
     """The latest verdict on each size of call for these weights on this machine, under whichever request."""
     machine, fingerprint = machine_digest(problem.host), problem.model.fingerprint or ""
     here = [stored for stored in stored_in(_folder(root, fingerprint)) if stored["binding"].machine == machine]
-    weights = digest_weights(source, root).sha256 if here else None
+    weights = digest_weights(source, root, read_only=problem.request.cache_is_assumed).sha256 if here else None
     found = [stored["verdict"] for stored in reversed(here) if stored["binding"].weights == weights]
     return tuple({digest_of(verdict.shapes): verdict for verdict in found}.values())
 

@@ -52,12 +52,13 @@ def choose_each(models: Models, arguments: Arguments, *, allow_quantized: bool) 
     return [choose_among(group, arguments, allow_quantized=allow_quantized) for group in models.groups]
 
 
-def plan_fleet(models: Models, hosts: Sequence[Host], arguments: Arguments, *, allow_quantized: bool) -> list[Row]:
-    _check_shapes(models, arguments.request)
-    _check_provider(hosts, arguments.request)
+def plan_fleet(models: Models, fleet: Sequence[Arguments], *, allow_quantized: bool) -> list[Row]:
+    """`fleet` has the arguments for each host."""
+    _check_shapes(models, fleet[0].request)
+    _check_provider([arguments.host for arguments in fleet], fleet[0].request)
     rows = []
-    for host in hosts:
-        cells = [_cell(group, arguments._replace(host=host), allow_quantized) for group in models.groups]
+    for arguments in fleet:
+        host, cells = arguments.host, [_cell(group, arguments, allow_quantized) for group in models.groups]
         rows.append(Row(host, cells, _packages(host, [cell for cell in cells if isinstance(cell, Choice)])))
     return rows
 

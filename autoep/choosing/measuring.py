@@ -35,7 +35,7 @@ def choose_by_measuring(
     """The choice, and whether it was saved."""
     arguments = arguments_for_tuning(select_arguments)
     variants, notes = variants_of_one(paths, arguments)
-    reference, *others = sorted(variants, key=_distance_from_the_original)
+    reference, *others = most_precise_first(variants)
     calls = make_calls(reference.source, problem_for(reference, variants, arguments).request.shapes, tuning.inputs)
     lost = {
         file.path: why
@@ -48,7 +48,7 @@ def choose_by_measuring(
     models = []
     for file in files:
         model = prepare(os.fspath(file.path), file.source, problem_for(file, variants, arguments), tuning.custom_ops)
-        model.feeds, model.feeds_to_check = _in_its_types(calls.feeds, file), _in_its_types(more, file)
+        model.feeds, model.feeds_to_check = in_its_types(calls.feeds, file), in_its_types(more, file)
         limits = policy().quantized if is_quantized(file.hints) else None
         is_twin = limits is None and file.hints.precision == reference.hints.precision
         model.variant = Variant(names[file.path], is_twin, limits)
@@ -60,6 +60,10 @@ def choose_by_measuring(
     notes += _cautions(best, reference, models, trials, allow_quantized=allow_quantized)
     losers = [(file, reasons[file.path]) for file in variants if file is not best]
     return Choice(best, with_notes(tuned.plan, notes), reasons[best.path], losers), tuned.is_saved
+
+
+def most_precise_first(files: Sequence[ModelFile]) -> list[ModelFile]:
+    return sorted(files, key=_distance_from_the_original)
 
 
 def _distance_from_the_original(file: ModelFile) -> tuple[Any, ...]:
@@ -113,7 +117,7 @@ def _more_to_check(reference: ModelFile, variants: Sequence[ModelFile], argument
     return make_calls(reference.source, shapes, [{}] * count).feeds[1:] if count > 1 else []
 
 
-def _in_its_types(feeds: Sequence[Feed], file: ModelFile) -> list[Feed]:
+def in_its_types(feeds: Sequence[Feed], file: ModelFile) -> list[Feed]:
     def cast(name: str, value: Any) -> Any:
         dtype = numpy_type(file.source.model.graph.type_of(name))
         return value if dtype is None else np.asarray(value, dtype)

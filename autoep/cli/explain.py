@@ -8,7 +8,6 @@ import click
 from autoep import api
 from autoep._support.forking import no_fork
 from autoep.arguments import read_arguments
-from autoep.cache.home import user_folder
 from autoep.choosing.fleet import choose_each, find_models, plan_fleet
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
@@ -65,7 +64,8 @@ def explain(
         raise UsageError("--html shows one model on one host. Run it once for each.")
     if is_grid:
         found, fleet = find_models(models), list(machines.values()) or [find_host(None)]
-        rows = plan_fleet(found, fleet, read_arguments(arguments, fleet), allow_quantized=allow_quantized)
+        shared = read_arguments(arguments, fleet)
+        rows = plan_fleet(found, [shared._replace(host=host) for host in fleet], allow_quantized=allow_quantized)
         names = list(machines) or [THIS_HOST]
         return show_json(grid_data(found, names, rows)) if as_json else show(grid_report(found, names, rows))
 
@@ -81,7 +81,7 @@ def explain(
         if as_json:
             return show_json(folder_data(choices, found.unreadable))
         return show(folder_report(models[0], choices, found.unreadable, verbose=verbose))
-    plan = api.select_one(models[0], read_arguments(arguments), verdicts_in=user_folder())
+    plan = api.select_one(models[0], api.as_for_a_session(read_arguments(arguments)))
     _save_page(plan, html)
     return show_json(plan.to_dict()) if as_json else show(explanation(report_of(plan), verbose=verbose))
 

@@ -47,6 +47,7 @@ class Device(WithDefaultsInPickles):
     integrated: bool | None = None  # for a GPU: it shares the CPU's package and memory
     family: str | None = None  # where it decides the options: phoenix or strix, for AMD's NPUs
     cuda_version: str | None = attrs.field(default=None, validator=_is_version)  # the newest that its driver supports
+    driver_version: str | None = None
 
 
 @attrs.frozen(getstate_setstate=False)

@@ -98,6 +98,10 @@ def _empty_inputs(situation: Situation) -> bool | None:
     return None if shapes is None else any(0 in (shape or ()) for shape in shapes.values())
 
 
+def _driver_versions(situation: Situation) -> set[str]:
+    return {device.driver_version for device in situation.host.devices if device.driver_version}
+
+
 def _lower_case(name: object) -> object:
     return structure(name, str).lower()
 
@@ -120,6 +124,7 @@ FACTS: dict[str, Fact] = {
         "names", lambda situation: {device.kind for device in situation.host.devices}, _one_of(DeviceKind)
     ),
     "host.device_names": Fact("names", lambda situation: {device.name for device in situation.host.devices}),
+    "host.driver_versions": Fact("names", _driver_versions),
     "config.options": Fact("names", lambda situation: situation.options),
     "provider.lacks": Fact("names", lambda situation: situation.status.lacks if situation.status else None),
     "device.count": Fact("number", lambda situation: situation.device_count),

@@ -22,7 +22,7 @@ def verify(session: "InferenceSession", plan: Plan) -> list[str]:
     """Check a session that another library opened against the plan it was given, and return its providers.
 
     Raises an `AutoEPError` that lists every difference: a provider that was dropped, moved or took no node, a provider
-    option with another value, or lost pins. Nodes can be counted only from ONNX Runtime 1.24 on, and only if the
+    option with another value, or lost fixed sizes. Nodes can be counted only from ONNX Runtime 1.24 on, and only if the
     session was opened with `plan.session_options()`.
     """
     if not hasattr(session, "get_providers"):
@@ -83,4 +83,4 @@ def _other_options(session: Any, plan: Plan) -> Iterator[str]:
 def _lost_pins(session: Any, plan: Plan) -> Iterator[str]:
     pins = (state_of(plan).chosen.session_options.free_dimension_overrides or {}) if has_reasons(plan) else {}
     if free := sorted({axis for tensor in session.get_inputs() for axis in tensor.shape if axis in pins}):
-        yield f"These axes are not pinned: {listing(free)}. Pass plan.session_options(), or use accepts=options."
+        yield f"These axes are not fixed: {listing(free)}. Pass plan.session_options(), or use accepts=options."

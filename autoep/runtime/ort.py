@@ -30,7 +30,7 @@ def import_ort() -> Any:
         onnxruntime.InferenceSession  # noqa: B018  (what an uninstall leaves behind imports, but is empty)
     except Exception as error:  # a broken native library raises whatever it likes
         raise SessionError(
-            f"ONNX Runtime cannot be imported: {printable(error)}. `autoep doctor` says how to mend that."
+            f"ONNX Runtime cannot be imported: {printable(error)}. `autoep doctor` says how to fix that."
         ) from error
     return onnxruntime
 

@@ -30,7 +30,7 @@ from autoep.runtime.following import check_accelerators, mismatches
 from autoep.runtime.lent_options import LentOptions
 from autoep.runtime.opening import Job, Opened, is_beyond_any_provider, log, warm
 from autoep.runtime.ort import import_ort
-from autoep.selection.decision import FAILED, REQUESTED, Candidate, Decision, Reason
+from autoep.selection.decision import FAILED, REQUESTED, STALE_TUNING, Candidate, Decision, Reason
 from autoep.selection.fallback import CallersChoices, with_fallbacks
 
 _ADVICE = re.compile(r"[Pp]lease|[Ii]nstall|drop that")  # the cause already says what to do
@@ -70,6 +70,8 @@ class Start:
             if self.strict:
                 raise SessionError(f"{mismatch} Select again, or drop strict.")
             log.warning("%s", mismatch)
+        for stale in state.decision.reasons_with_id(STALE_TUNING):
+            log.warning("%s", stale.reason)
         if self.strict:
             check_accelerators(state.decision, self.job.host)
 
@@ -120,7 +122,8 @@ class Start:
                     fix = "Run `autoep doctor`, or drop strict to fall back."
                     raise SessionError(f"cannot open the model. {causes[-1]} {fix}") from error.__cause__
                 if not candidates:
-                    said = " ".join([*causes, *_fixes(source, feeds, causes[-1])])
+                    foreseen = () if job.lent else decision.load_problems  # their options may supply what is missing
+                    said = " ".join([*causes, *(foreseen or _fixes(source, feeds, causes[-1]))])
                     raise SessionError(f"cannot open the model. {said}") from error.__cause__
                 log.warning("%s Trying %s.", causes[-1], printable(label_of(candidates[0].head)))
 
@@ -162,7 +165,7 @@ def _with_leftover_pins(candidate: Candidate, lent: LentOptions | None, source: 
         return candidate
     settings = attrs.evolve(candidate.session_options, free_dimension_overrides={**own, **leftover})
     noted = without_caches(candidate).with_notes(
-        f"sess_options keeps the pins of an earlier candidate: {listing(leftover)}."
+        f"sess_options keeps the fixed sizes of an earlier candidate: {listing(leftover)}."
     )
     return noted._replace(session_options=settings)
 

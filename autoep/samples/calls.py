@@ -1,4 +1,4 @@
-"""The feeds to run a model on: the caller's inputs, and made ones for the rest."""
+"""The feeds to run a model on: the caller's inputs, and generated ones for the rest."""
 
 from typing import NamedTuple
 

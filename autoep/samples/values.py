@@ -22,7 +22,7 @@ _FACTOR_WORDS = {"speed", "scale", "scales", "temperature", "penalty", "factor",
 
 
 class Doubt(IntEnum):
-    """How likely a made value is to be one that the model cannot take."""
+    """How likely a generated value is to be one that the model cannot take."""
 
     BY_GRAPH = 0
     BY_NAME = 1

@@ -3,7 +3,7 @@
 import hashlib
 from typing import Any
 
-from autoep.facts.host import Device
+from autoep.facts.host import Device, Host
 from autoep.rulebook.rule import TUNED
 from autoep.rulebook.situation import Situation
 
@@ -42,9 +42,16 @@ def binding(situation: Situation) -> Table:
     }
 
 
-def on_device(when: Table, device: Device | None) -> Table:
-    """The binding, naming the device that was measured. A result's id is that of the binding without it."""
-    return when | {"host": when["host"] | {"device_names": device.name}} if device else when
+def on_device(when: Table, device: Device | None, host: Host) -> Table:
+    """The binding, naming the device that was measured and its driver. A result's id leaves those out."""
+    if device is None:
+        return when
+    measured = {"device_names": device.name}
+    if device.driver_version:
+        measured["driver_versions"] = device.driver_version
+    elif device.vendor == "apple" and host.os_version:  # its drivers come with the system
+        measured["os_version"] = host.os_version
+    return when | {"host": when["host"] | measured}
 
 
 def result_id(when: Table, forced: str | None) -> str:

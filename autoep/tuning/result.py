@@ -105,7 +105,8 @@ class Result:
     @property
     def _when(self) -> Table:
         devices = (runner.contender.device for runner in (self.winner, *self._rivals) if runner.starts)
-        return on_device(self.winner.contender.tables[0]["when"], next(filter(None, devices), None))
+        device, host = next(filter(None, devices), None), self.winner.model.problem.host
+        return on_device(self.winner.contender.tables[0]["when"], device, host)
 
     def _reason(self) -> str:
         goal, won = self.winner.model.problem.request.goal, self.winner.trial()

@@ -149,7 +149,8 @@ def _race(models: Sequence[RacedModel], calls: Calls, tuning: Tuning) -> Result:
         ) from None
     except SessionError as error:
         name = printable(models[0].variant.name) if models[0].variant else "the model"
-        advice = " ".join(decide(problem).load_problems) or _advice(calls)
+        foreseen = () if tuning.custom_ops else decide(problem).load_problems
+        advice = " ".join(foreseen) or _advice(calls)
         raise InputError(f"{name} does not run on {where}, which is the reference. {error} {advice}") from None
     for model in models:
         if model.job.weights:

@@ -1,0 +1,72 @@
+"""A saved tuning that no longer applies draws a warning."""
+
+import attrs
+import pytest
+
+import autoep
+from autoep.host.lookup import find_host
+from autoep.plan.plan import state_of
+from autoep.tuning.binding import on_device
+from autoep.tuning.contenders import Lineup
+from autoep.tuning.saving import save_rules
+from tests.support.graphs import cnn
+
+
+def with_driver(host, version):
+    return attrs.evolve(host, devices=tuple(attrs.evolve(one, driver_version=version) for one in host.devices))
+
+
+GPU = with_driver(find_host("linux-cuda"), "570.1")
+MAC = find_host("apple-m2")
+
+
+@pytest.fixture
+def file(tmp_path):
+    return tmp_path / "tuned.toml"
+
+
+def tune_on(host, file):
+    best = Lineup(state_of(autoep.select(cnn(), host=host)).basis).contenders()[0]
+    save_rules(file, [table | {"when": on_device(table["when"], best.device, host)} for table in best.tables])
+
+
+def warnings(file, model=None, **arguments):
+    return [
+        note for note in autoep.select(model or cnn(), rules=file, **arguments).to_dict()["notes"] if "tuning" in note
+    ]
+
+
+@pytest.mark.parametrize(
+    ("tuned_on", "now", "said"),
+    [
+        (GPU, attrs.evolve(GPU, ort_version="1.30.0"), f"ONNX Runtime was {GPU.ort_version} and is now 1.30.0"),
+        (GPU, with_driver(GPU, "580.2"), "the driver was 570.1 and is now 580.2"),
+        (GPU, with_driver(GPU, None), "the driver was 570.1 and is now unknown"),
+        (MAC, attrs.evolve(MAC, os_version="27.0"), "and is now 27.0"),
+    ],
+)
+def test_the_warning_names_what_changed_and_the_result_is_not_used(file, tuned_on, now, said):
+    tune_on(tuned_on, file)
+    assert warnings(file, host=tuned_on) == []
+    (warning,) = warnings(file, host=now)
+    assert said in warning
+    assert "(measured)" not in autoep.select(cnn(), rules=file, host=now).explain()
+
+
+def test_tuning_again_ends_the_warning(file):
+    upgraded = attrs.evolve(GPU, ort_version="1.30.0")
+    for host in (GPU, upgraded):
+        tune_on(host, file)
+    assert warnings(file, host=upgraded) == warnings(file, host=GPU) == []
+
+
+@pytest.mark.parametrize("other", [{"model": cnn(classes=3)}, {"goal": "memory"}, {"host": MAC}])
+def test_a_tuning_of_another_model_goal_or_machine_is_no_cause_for_one(file, other):
+    tune_on(GPU, file)
+    assert warnings(file, **{"host": attrs.evolve(GPU, ort_version="1.30.0"), **other}) == []
+
+
+def test_a_session_logs_it(file, caplog):
+    tune_on(attrs.evolve(find_host(None), ort_version="1.20.0"), file)
+    autoep.session(cnn(), rules=file)
+    assert "is not used, since ONNX Runtime was 1.20.0" in caplog.text
