@@ -1,47 +1,104 @@
-"""The docs' examples run, and their references are complete."""
+"""The docs' code blocks run, their links lead somewhere, and their references are complete."""
 
+import ast
 import re
-from pathlib import Path
+import tomllib
 
 import attrs
 import pytest
-from click.testing import CliRunner
 
 import autoep
 from autoep import providers
-from autoep.cli import main
 from autoep.facts.tasks import MODALITY_OF
 from autoep.host.lookup import described_names
 from autoep.providers.targets import GROUPS, target_names
 from autoep.rulebook.tables import RuleTable
 from autoep.rulebook.vocabulary import FACTS
-from tests.support.graphs import encoder
+from tests.docs.pages import ROOT, Mark, Page, all_pages, read_page
+from tests.docs.running import command_lines, lay_out_models, run_blocks, unknown_words
 
-ROOT = Path(__file__).parent.parent
-PAGES = {path.name: path.read_text("utf-8") for path in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {page.name: page for page in all_pages()}
 CONFIGS = [getattr(providers, name) for name in providers.__all__ if name != "from_dict"]
+PRIVATE_WORDS = re.compile(
+    r"\b(free (ax[ie]s|inputs?)|(un)?pin(s|ned|ning)?|lowerings?|made (inputs?|values?)|mend(s|ed|ing)?|time a call)\b",
+    re.IGNORECASE,
+)
+every_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
 
 
-def blocks(language):
-    return [block for text in PAGES.values() for block in re.findall(f"```{language}\n(.*?)```", text, re.DOTALL)]
+def unmarked(page):
+    return [block for block in page.blocks if not block.mark]
+
+
+def page_of(text):
+    return Page(ROOT / "docs" / "sample.md", text)
 
 
 @pytest.fixture
-def _beside_the_example(tmp_path, monkeypatch, save):
-    save(encoder())  # it stands in for the model that the README downloads, and has the same inputs
+def _beside_the_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    assert CliRunner().invoke(main, ["example"]).exit_code == 0
+    monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 2)
+    lay_out_models()
 
 
-@pytest.mark.usefixtures("_beside_the_example")
-def test_the_examples_run_and_print_what_the_docs_show(save):
-    assert all(map(blocks, ("python", "toml", "console")))
-    for code in blocks("python"):
-        exec(code, {})
-    for text in blocks("toml"):
-        assert any(rule.source for rule in autoep.load_rules(save(text, "rules.toml")))
-    for command, _, output in (block.partition("\n") for block in blocks("console")):
-        assert CliRunner().invoke(main, command.split()[2:]).stdout == output
+@pytest.mark.usefixtures("_beside_the_models")
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if unmarked(page)])
+def test_each_block_runs_and_prints_what_the_page_shows(name):
+    run_blocks(unmarked(PAGES[name]))
+
+
+@every_page
+def test_each_mark_names_a_need_or_a_file_that_reads_the_page(page):
+    for mark in {block.mark for block in page.blocks if block.mark}:
+        if mark.kind == "needs":
+            assert mark.value in ("hardware", "network")
+        else:
+            assert page.path.name in (ROOT / mark.value).read_text("utf-8")
+
+
+@every_page
+def test_marked_blocks_parse_too(page):
+    parsers = {"python": ast.parse, "py": ast.parse, "toml": tomllib.loads}
+    for block in page.blocks:
+        if block.language in parsers:
+            parsers[block.language](block.code)
+
+
+@every_page
+def test_no_block_escapes_by_being_indented_or_left_open(page):
+    assert re.findall(r"\n\n {4,}\S.*|^ *(?:```|~~~).*", page.outside_blocks, re.MULTILINE) == []
+
+
+@every_page
+def test_each_command_and_flag_exists(page):
+    lines = [line for block in page.blocks if block.language in ("sh", "console") for line in command_lines(block)]
+    commands = [line for line in (*lines, *page.code_spans) if line.startswith("autoep ")]
+    assert [line for line in commands if unknown_words(line)] == []
+
+
+def leads_somewhere(link, page):
+    file, _, anchor = link.partition("#")
+    path = page.path.parent / file if file else page.path
+    return path.exists() and (not anchor or anchor in read_page(path).anchors)
+
+
+@every_page
+def test_each_link_leads_to_a_file_and_a_heading(page):
+    assert [link for link in page.local_links if not leads_somewhere(link, page)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert {name for name in PAGES if name.startswith("docs/")} - set(PAGES["README.md"].local_links) == set()
+
+
+def test_the_readme_names_this_releases_wheel():
+    assert f"autoep-{autoep.__version__}-py3-none-any.whl" in PAGES["README.md"].text
+
+
+@every_page
+def test_the_words_are_onnx_runtimes_own(page):
+    shown = " ".join(block.code for block in page.blocks if block.language in ("console", "text"))
+    assert [found[0] for found in PRIVATE_WORDS.finditer(f"{page.prose} {shown}")] == []
 
 
 @pytest.mark.parametrize(
@@ -57,4 +114,42 @@ def test_the_examples_run_and_print_what_the_docs_show(save):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_each_name_is_documented(page, names):
-    assert [name for name in names if f"`{name}`" not in PAGES[page]] == []
+    assert [name for name in names if f"`{name}`" not in PAGES[f"docs/{page}"].text] == []
+
+
+@pytest.mark.usefixtures("_beside_the_models")
+@pytest.mark.parametrize(
+    "text",
+    [
+        "```python\nassert False\n```",
+        "- In a list:\n  ```python\n  assert False\n  ```",
+        "```sh\nautoep explain absent.onnx\n```",
+        "```sh\ncurl example\n```",
+        "```console\n$ autoep inspect example.onnx\nsomething else\n...\n```",
+        "```python\nprint(1)\n```\n```text\n2\n```",
+        "```text\nthat nothing prints\n```",
+        "```toml\n[[rule]]\nid = 1\n```",
+        "```json\n{\n```",
+        "```\nno language\n```",
+    ],
+)
+def test_a_wrong_block_is_caught(text):
+    with pytest.raises((AssertionError, ValueError)):
+        run_blocks(page_of(text).blocks)
+
+
+def test_a_mark_covers_the_next_block_unless_it_is_for_all():
+    page = page_of(
+        "<!-- needs: hardware -->\n```sh\n```\n```sh\n```\n<!-- all run by: x -->\n\nText.\n```sh\n```\n```sh\n```"
+    )
+    assert [block.mark for block in page.blocks] == [Mark("needs", "hardware"), None, *[Mark("run by", "x")] * 2]
+
+
+@pytest.mark.parametrize("line", ["autoep explian x", "autoep rules chek x", "autoep explain x --budget 1"])
+def test_a_wrong_command_is_caught(line):
+    assert len(unknown_words(line)) == 1
+
+
+@pytest.mark.parametrize("link", ["absent.md", "api.md#absent", "#absent"])
+def test_a_wrong_link_is_caught(link):
+    assert not leads_somewhere(link, PAGES["docs/cli.md"])

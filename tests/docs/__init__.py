@@ -1,0 +1,1 @@
+"""Reading and running the docs' code blocks. docs/contributing.md has the conventions."""
