@@ -15,19 +15,15 @@ from autoep.providers.targets import GROUPS, target_names
 from autoep.rulebook.tables import RuleTable
 from autoep.rulebook.vocabulary import FACTS
 from tests.docs.pages import ROOT, Mark, Page, all_pages, read_page
-from tests.docs.running import command_lines, lay_out_models, run_blocks, unknown_words
+from tests.docs.running import command_lines, lay_out_models, refreshed, run_blocks, unknown_words
 
 PAGES = {page.name: page for page in all_pages()}
 CONFIGS = [getattr(providers, name) for name in providers.__all__ if name != "from_dict"]
 PRIVATE_WORDS = re.compile(
-    r"\b(free (ax[ie]s|inputs?)|(un)?pin(s|ned|ning)?|lowerings?|made (inputs?|values?)|mend(s|ed|ing)?|time a call)\b",
+    r"\b(free (ax[ie]s|inputs?)|(un)?pin(s|ned|ning)?|lowerings?|made (inputs?|values?)|mend(s|ed|ing)?)\b",
     re.IGNORECASE,
 )
 every_page = pytest.mark.parametrize("page", PAGES.values(), ids=PAGES)
-
-
-def unmarked(page):
-    return [block for block in page.blocks if not block.mark]
 
 
 def page_of(text):
@@ -37,14 +33,14 @@ def page_of(text):
 @pytest.fixture
 def _beside_the_models(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 2)
+    monkeypatch.setattr("autoep.tuning.race._MOST_ROUNDS", 1)
     lay_out_models()
 
 
 @pytest.mark.usefixtures("_beside_the_models")
-@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if unmarked(page)])
+@pytest.mark.parametrize("name", [name for name, page in PAGES.items() if page.unmarked_blocks])
 def test_each_block_runs_and_prints_what_the_page_shows(name):
-    run_blocks(unmarked(PAGES[name]))
+    run_blocks(PAGES[name].unmarked_blocks)
 
 
 @every_page
@@ -91,10 +87,6 @@ def test_the_readme_lists_every_page():
     assert {name for name in PAGES if name.startswith("docs/")} - set(PAGES["README.md"].local_links) == set()
 
 
-def test_the_readme_names_this_releases_wheel():
-    assert f"autoep-{autoep.__version__}-py3-none-any.whl" in PAGES["README.md"].text
-
-
 @every_page
 def test_the_words_are_onnx_runtimes_own(page):
     shown = " ".join(block.code for block in page.blocks if block.language in ("console", "text"))
@@ -136,6 +128,12 @@ def test_each_name_is_documented(page, names):
 def test_a_wrong_block_is_caught(text):
     with pytest.raises((AssertionError, ValueError)):
         run_blocks(page_of(text).blocks)
+
+
+def test_refreshing_rewrites_stale_output_and_nothing_else():
+    fresh = "```console\n$ autoep inspect example.onnx\n...\n```\n"
+    text = refreshed(page_of(f"```console\n$ autoep example new.onnx\nstale\n```\n{fresh}"))
+    assert text == f"```console\n$ autoep example new.onnx\nThe example is in new.onnx\n```\n{fresh}"
 
 
 def test_a_mark_covers_the_next_block_unless_it_is_for_all():

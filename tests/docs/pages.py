@@ -41,6 +41,10 @@ class Page(NamedTuple):
         return [self._block(found) for found in _FENCED.finditer(self.text)]
 
     @property
+    def unmarked_blocks(self):
+        return [block for block in self.blocks if not block.mark]
+
+    @property
     def outside_blocks(self):
         return _FENCED.sub("", self.text)
 

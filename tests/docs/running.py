@@ -4,8 +4,9 @@ import io
 import json
 import re
 import shlex
-from contextlib import redirect_stdout
+from contextlib import chdir, redirect_stdout
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import click
 
@@ -96,6 +97,20 @@ def transcript(block):
 def matches(shown, actual):
     lines = ("(?:.*\n)*?" if line.strip() == _ANY_LINES else re.escape(line) + "\n" for line in shown.splitlines())
     return re.fullmatch("".join(lines), actual) is not None
+
+
+def refreshed(page):
+    """The page's text, with new output in each console block that no longer matches."""
+    text, blocks = page.text, page.unmarked_blocks
+    for index, block in reversed(list(enumerate(blocks))):  # from the end, so that the other spans hold
+        if block.language == "console":
+            with TemporaryDirectory() as folder, chdir(folder):
+                lay_out_models()
+                run_blocks([earlier for earlier in blocks[:index] if earlier.language != "console"])
+                actual = transcript(block)
+            if not matches(block.code, actual):
+                text = text[: block.span[0]] + actual + text[block.span[1] :]
+    return text
 
 
 def unknown_words(line):
