@@ -3,10 +3,14 @@
 import gc
 import json
 import os
+import shutil
 import sys
 import threading
+from importlib.metadata import version
+from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import psutil
 import pytest
 
@@ -30,7 +34,14 @@ def needs(build):
     return pytest.mark.skipif(not (is_here or required), reason=f"needs its wheel: run .ci/wine --build {build} smoke")
 
 
-directml = needs("directml")
+directml, gpu, openvino = needs("directml"), needs("gpu"), needs("openvino")
+
+
+def in_a_new_process(code, *arguments, **environment):
+    """What the code prints, as JSON. A library stays loaded, so each case has a process of its own."""
+    done = run_python("import autoep, json, sys\n" + code, *arguments, env=os.environ | environment)
+    assert done.returncode == 0, done.stderr
+    return json.loads(done.stdout)
 
 
 def test_the_probe_reads_the_machine():
@@ -55,6 +66,104 @@ def test_doctor_does_not_hang_and_finds_the_cpu_working():
     found = {entry["provider"]: entry for entry in json.loads(run("doctor", "--json").stdout)["providers"]}
     assert found["cpu"]["works"], found["cpu"]["problem"]
     assert "directml" in found
+
+
+LIBRARY_STATUS = """
+import attrs
+from autoep.host.libraries import needs
+from autoep.host.runtime import installed_runtime
+from autoep.providers.specs import SPECS
+sys.path.append(sys.argv[2])
+spec = SPECS[sys.argv[1]]
+before = attrs.asdict(needs.library_status(spec, installed_runtime()))
+loaded_by_the_probe = needs.loaded_libraries()
+needs.load_packaged_libraries(spec)
+after = attrs.asdict(needs.library_status(spec, installed_runtime()))
+print(json.dumps({"before": before, "loaded_by_the_probe": loaded_by_the_probe, "after": after}))
+"""
+CUBLAS = ("cublas64_13.dll", "cublasLt64_13.dll")
+
+
+@pytest.fixture
+def libraries(tmp_path):
+    """The status of a provider's libraries, with a small DLL of Python's standing in for each file that is named."""
+
+    def status(kind, on_path=(), from_pip=()):
+        for folder, names in (("path", ("nvcuda.dll", *on_path)), ("site/nvidia/cu13/bin/x86_64", from_pip)):
+            (tmp_path / folder).mkdir(parents=True)
+            for name in names:
+                shutil.copy(find_spec("select").origin, tmp_path / folder / name)
+        path = os.pathsep.join([str(tmp_path / "path"), sys.base_prefix])
+        return in_a_new_process(LIBRARY_STATUS, kind, tmp_path / "site", PATH=path)
+
+    return status
+
+
+@gpu
+def test_a_missing_cuda_library_is_named_from_the_providers_header(libraries):
+    status = libraries("cuda")["before"]
+    assert status["problem"] in [f"{name} does not load." for name in CUBLAS]
+    assert status["built_for"] == "13"
+    assert "onnxruntime-gpu[cuda,cudnn]" in status["fix"]
+
+
+@gpu
+def test_cudart_is_not_demanded_since_the_provider_does_not_import_it(libraries):
+    status = libraries("cuda", on_path=CUBLAS)["before"]
+    assert status["problem"] is None
+    assert status["lacks"] == ["cuDNN"]
+
+
+@gpu
+def test_another_major_version_of_cuda_is_named(libraries):
+    status = libraries("cuda", on_path=("cublas64_12.dll", "cublasLt64_12.dll"))["before"]
+    assert "this ORT needs CUDA 13, and CUDA 12 is installed" in status["problem"]
+
+
+@gpu
+def test_tensorrt_needs_its_own_libraries_too(libraries):
+    status = libraries("tensorrt", on_path=(*CUBLAS, "cudart64_13.dll", "cudnn64_9.dll"))["before"]
+    assert status["problem"] == "nvinfer_10.dll does not load."
+
+
+@gpu
+def test_cuda_from_pip_is_found_by_the_probe_and_loaded_only_for_a_session(libraries):
+    found = libraries("cuda", from_pip=(*CUBLAS, "cudnn64_9.dll"))
+    assert found["before"]["problem"] is None
+    assert "preload_dlls()" in found["before"]["caution"]
+    assert found["loaded_by_the_probe"] == []
+    assert found["after"]["caution"] is None
+
+
+@openvino
+def test_a_session_runs_on_openvino_with_no_call_to_add_its_libraries(save):
+    code = """
+import numpy as np
+ones = {"x": np.ones((1, 3, 64, 64), np.float32)}
+sessions = [autoep.session(sys.argv[1], provider=name, strict=True) for name in ("openvino.cpu", "cpu")]
+print(json.dumps([sessions[0].get_providers()[0], *(session.run(None, ones)[0].tolist() for session in sessions)]))
+"""
+    provider, result, on_the_cpu = in_a_new_process(code, save(cnn("1,3,64,64")))
+    assert provider == "OpenVINOExecutionProvider"
+    np.testing.assert_allclose(result, on_the_cpu, rtol=1e-3, atol=1e-4)
+
+
+@openvino
+def test_doctor_finds_openvino_working():
+    found = {entry["provider"]: entry for entry in json.loads(run("doctor", "--json").stdout)["providers"]}
+    assert found["openvino.cpu"]["works"], found["openvino.cpu"]["problem"]
+
+
+@openvino
+def test_without_the_openvino_package_the_version_that_the_wheel_needs_is_advised():
+    code = """
+from autoep.host.libraries import packaged
+packaged._FOLDERS = ()
+print(json.dumps(autoep.select(autoep.ModelHints()).to_dict()["host"]["providers"][0]))
+"""
+    status = in_a_new_process(code, PATH=sys.base_prefix)
+    assert status["problem"] == "openvino.dll does not load."
+    assert status["fix"] == f"Run `pip install openvino=={version('openvino')}`."
 
 
 def test_tune_ranks_by_peak_memory():

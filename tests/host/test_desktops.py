@@ -77,6 +77,38 @@ def test_an_x86_process_on_a_mac_has_no_neural_engine(values, expected):
     assert [(device.kind, device.vendor) for device in machine.devices] == [("gpu", "apple")]
 
 
+@pytest.mark.parametrize(
+    ("processor", "told", "version"),
+    [
+        ("arm64", "16.0", "26.0"),
+        ("x86_64", "16", "26"),
+        ("arm64", "26.1", "26.1"),
+        ("arm64", "15.16", "15.16"),
+        ("iPhone15,2", "16.4", "16.4"),
+    ],
+)
+def test_macos_16_is_26_and_ios_16_is_itself(processor, told, version):
+    assert mac(processor, {"kern.osproductversion": told}).os_version == version
+
+
+AMD_NPU, AMD_BRIDGE = r"PCI\VEN_1022&DEV_1502&REV_00\4", r"PCI\VEN_1022&DEV_14E8\3"
+INTEL_BRIDGE, QUALCOMM_BUS = r"PCI\VEN_8086&DEV_7E02\3", r"ACPI\QCOM0C10\2"
+
+
+@pytest.mark.parametrize(
+    ("accelerators", "system_devices", "families"),
+    [
+        ([], [AMD_BRIDGE, AMD_NPU], ["phoenix"]),
+        ([], [AMD_BRIDGE, INTEL_BRIDGE, QUALCOMM_BUS], []),
+        ([AMD_NPU], [AMD_NPU], ["phoenix"]),
+    ],
+)
+def test_of_windows_system_devices_only_amds_npu_counts(monkeypatch, accelerators, system_devices, families):
+    classes = {windows._COMPUTE_ACCELERATORS: accelerators, windows._SYSTEM_DEVICES: system_devices}
+    monkeypatch.setattr(windows, "_device_ids", classes.get)
+    assert [npu.family for npu in windows._npus()] == families
+
+
 @pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="builds a stand-in library with cc")
 def test_windows_against_a_stand_in_library(save, tmp_path, monkeypatch):
     subprocess.run(["cc", "-shared", "-fPIC", "-o", tmp_path / "win.so", save(WINDOWS, "win.c")], check=True)
