@@ -14,7 +14,6 @@ from autoep.cli import flags
 from autoep.cli.arguments import parse_shapes
 from autoep.cli.cache import cache
 from autoep.cli.doctor import doctor
-from autoep.cli.example import example_model
 from autoep.cli.explain import explain
 from autoep.cli.flags import Flags
 from autoep.cli.output import show, show_json
@@ -25,6 +24,7 @@ from autoep.host.lookup import find_host
 from autoep.report.layout import line
 from autoep.rulebook.conditions import never_true
 from autoep.rulebook.loader import load_rules
+from autoep.runtime.example import example_model
 
 
 class _Commands(click.Group):

@@ -8,11 +8,11 @@ from autoep._support.forking import no_fork
 from autoep._support.text import listing, with_fix
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
-from autoep.cli.example import example_model
 from autoep.cli.output import show, show_json
 from autoep.providers.targets import target_named
 from autoep.report.layout import line, row
 from autoep.report.summary import host_rows
+from autoep.runtime.example import example_model
 
 
 @click.command()
