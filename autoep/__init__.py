@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from autoep.choosing.choice import choose
     from autoep.facts.model import ModelHints
     from autoep.runtime.checks import verify
+    from autoep.runtime.doctor import doctor
     from autoep.session_api import session
     from autoep.tuning.tune import tune
 else:
@@ -32,6 +33,7 @@ else:
         {
             "ModelHints": "facts.model",
             "choose": "choosing.choice",
+            "doctor": "runtime.doctor",
             "session": "session_api",
             "tune": "tuning.tune",
             "verify": "runtime.checks",
@@ -50,6 +52,7 @@ __all__ = [
     "Range",
     "__version__",
     "choose",
+    "doctor",
     "inspect",
     "load_rules",
     "providers",

@@ -1,18 +1,19 @@
 """`autoep doctor`."""
 
 import math
+from typing import TYPE_CHECKING
 
 import click
 
 from autoep._support.forking import no_fork
 from autoep._support.text import listing, with_fix
 from autoep.cli import completion, flags
-from autoep.cli.arguments import parse_names
 from autoep.cli.output import show, show_json
-from autoep.providers.targets import target_named
-from autoep.report.layout import line, row
+from autoep.report.layout import Line, line, row
 from autoep.report.summary import host_rows
-from autoep.runtime.example import example_model
+
+if TYPE_CHECKING:
+    from autoep.runtime.doctor import Diagnosis
 
 
 @click.command()
@@ -30,43 +31,45 @@ from autoep.runtime.example import example_model
     metavar="SECONDS",
     help="How long each provider may take (60).",
 )
+@flags.host
 @flags.as_json
-def doctor(require: flags.Flags, timeout: float, as_json: bool) -> None:
-    """Run a small model on each provider, and say which work and how to mend the others."""
+def doctor(require: flags.Flags, timeout: float, host: str | None, as_json: bool) -> None:
+    """Run a small model on each provider, and say which work and what to install.
+
+    It installs nothing. With --host it runs nothing either, and judges by the snapshot.
+    """
     with no_fork:
-        from autoep.runtime.doctor import examine
+        from autoep.runtime.doctor import diagnose
 
     if math.isnan(timeout):
         raise click.BadParameter("expected a number of seconds.", param_hint="--timeout")
-    required = [target_named(name) for name in parse_names(require) or ()]
-    host, findings = examine(example_model(), required, timeout)
-    unmet = [
-        target for target in required if not any(found.works and target.covers(found.target) for found in findings)
-    ]
+    diagnosis = diagnose(host, list(require), timeout)
     if as_json:
-        providers = [
-            {
-                "provider": str(finding.target),
-                "name": finding.target.spec.ort_name,
-                "works": finding.works,
-                "emulated": finding.emulated,
-                "problem": None if finding.works else finding.said,
-            }
-            for finding in findings
-        ]
-        show_json(
-            {"format": 1, "host": host and host.to_dict(), "providers": providers, "unmet": list(map(str, unmet))}
-        )
+        show_json(diagnosis.to_dict())
     else:
-        column = max(len(finding.target.label) for finding in findings) + 5
-        lines = [*host_rows(host, column), line()] if host else []
-        if host and host.ort_problem and host.providers:
-            lines += row("Warning", with_fix(host.ort_problem, host.ort_fix), column=column, style="warning")
-        for finding in findings:
-            said = finding.said if finding.works else f"not usable. {finding.said}"
-            if finding.emulated:
-                said = "works, on an emulator"
-            lines += row(finding.target.label, said, column=column, style="verdict" if finding.works else "warning")
-        show(lines)
-    if unmet:
-        raise click.ClickException(f"required, and not working: {listing(unmet)}.")
+        show(_report(diagnosis))
+    if diagnosis.unmet:
+        raise click.ClickException(f"required, and not working: {listing(diagnosis.unmet)}.")
+
+
+def _report(diagnosis: "Diagnosis") -> list[Line]:
+    host, advice = diagnosis.host, diagnosis.advice
+    column = max(len("Warning"), *(len(finding.target.label) for finding in diagnosis.findings)) + 5
+    lines = [*host_rows(host, column), line()] if host else []
+    if host and host.ort_problem and host.providers:
+        fix = None if advice and advice.commands else host.ort_fix
+        lines += row("Warning", with_fix(host.ort_problem, fix), column=column, style="warning")
+    for finding in diagnosis.findings:
+        if finding.works:
+            said = "works" if diagnosis.ran else "should work (not run)"
+            said += ", on an emulator" if finding.emulated else ""
+            lines += row(finding.target.label, said, column=column, style="verdict")
+        else:
+            lines += row(finding.target.label, f"not usable. {finding.said}", column=column, style="warning")
+    if advice and advice.notes:
+        lines += [line(), *(part for note in advice.notes for part in row("Note", note, column=column))]
+    if advice and advice.commands:
+        where = "this" if diagnosis.ran else "that host's"
+        lines += [line(), line(("strong", f"To install, run in order, with {where} Python environment active:"))]
+        lines += [line(("plain", "  "), ("literal", command)) for command in advice.commands]
+    return lines

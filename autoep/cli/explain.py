@@ -8,6 +8,7 @@ import click
 from autoep import api
 from autoep._support.forking import no_fork
 from autoep.arguments import read_arguments
+from autoep.cache.home import user_folder
 from autoep.choosing.fleet import choose_each, find_models, plan_fleet
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
@@ -15,6 +16,7 @@ from autoep.cli.check import check_plan
 from autoep.cli.completion import ALL_HOSTS
 from autoep.cli.flags import Flags
 from autoep.cli.folder import folder_data, folder_report
+from autoep.cli.gain import with_gain
 from autoep.cli.grid import grid_data, grid_report
 from autoep.cli.output import show, show_json
 from autoep.errors import UsageError
@@ -64,8 +66,7 @@ def explain(
         raise UsageError("--html shows one model on one host. Run it once for each.")
     if is_grid:
         found, fleet = find_models(models), list(machines.values()) or [find_host(None)]
-        shared = read_arguments(arguments, fleet)
-        rows = plan_fleet(found, [shared._replace(host=host) for host in fleet], allow_quantized=allow_quantized)
+        rows = plan_fleet(found, fleet, read_arguments(arguments, fleet), allow_quantized=allow_quantized)
         names = list(machines) or [THIS_HOST]
         return show_json(grid_data(found, names, rows)) if as_json else show(grid_report(found, names, rows))
 
@@ -80,10 +81,13 @@ def explain(
         _save_page(choices[0].plan, html)
         if as_json:
             return show_json(folder_data(choices, found.unreadable))
-        return show(folder_report(models[0], choices, found.unreadable, verbose=verbose))
-    plan = api.select_one(models[0], api.as_for_a_session(read_arguments(arguments)))
+        lines = folder_report(models[0], choices, found.unreadable, verbose=verbose)
+        return show(with_gain(lines, choices[0].plan, arguments, hosts) if len(choices) == 1 else lines)
+    plan = api.select_one(models[0], read_arguments(arguments), verdicts_in=user_folder())
     _save_page(plan, html)
-    return show_json(plan.to_dict()) if as_json else show(explanation(report_of(plan), verbose=verbose))
+    if as_json:
+        return show_json(plan.to_dict())
+    return show(with_gain(explanation(report_of(plan), verbose=verbose), plan, arguments, hosts))
 
 
 def _hosts(given: Flags) -> dict[str, Host]:

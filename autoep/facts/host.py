@@ -87,12 +87,16 @@ class Host(WithDefaultsInPickles):
     machine_cores: int | None = attrs.field(default=None, validator=_is_positive)
     physical_cores: int | None = attrs.field(default=None, validator=_is_positive)  # of the whole machine
     memory_gb: float | None = attrs.field(default=None, validator=_is_positive)
+    python: str | None = attrs.field(default=None, validator=_is_version)  # "3.13", or "3.13t" if free-threaded
+    glibc: str | None = attrs.field(default=None, validator=_is_version)
     ort_package: str | None = None
     ort_version: str | None = attrs.field(default=None, validator=_is_version)
     ort_own_build: bool = False  # it is no wheel from a package index
     ort_threads: int | None = attrs.field(default=None, validator=_is_positive)  # ORT_INTRA_OP_NUM_THREADS
     ort_problem: str | None = None  # a fault of the installation as a whole
     ort_fix: str | None = None
+    ort_wheels: tuple[str, ...] = ()  # with an `ort_problem`: every wheel that pip has put in ORT's folder
+    cudnn_for: tuple[str, ...] = ()  # beside an NVIDIA GPU: each major version of CUDA whose cuDNN pip has installed
     devices: tuple[Device, ...] = ()
     providers: tuple[ProviderStatus, ...] = ()
 

@@ -17,8 +17,12 @@ def described_names() -> tuple[str, ...]:
     return tuple(sorted(path.stem for path in (shipped_rules() / "hosts").glob("*.toml")))
 
 
+def means_this_host(host: object) -> bool:
+    return host is None or (isinstance(host, str) and slug(host) == THIS_HOST)
+
+
 def find_host(host: Host | StrPath | None) -> Host:
-    if host is None or (isinstance(host, str) and slug(host) == THIS_HOST):
+    if means_this_host(host):
         return this_host()
     if isinstance(host, Host):
         return host

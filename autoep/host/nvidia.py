@@ -76,8 +76,12 @@ def with_driver_facts(
 ) -> tuple[Device, ...]:
     """The system's devices, with NVIDIA's as its driver describes them and as CUDA numbers them."""
     if system_order:  # for a provider that counts adapters as the system does, whatever CUDA sees
-        capabilities = {gpu.name: gpu.compute_capability for gpu in nvidia}
-        return tuple(attrs.evolve(device, compute_capability=capabilities.get(device.name)) for device in found)
+        by_name = {gpu.name: gpu for gpu in nvidia}
+        pairs = [(device, by_name.get(device.name, device)) for device in found]
+        return tuple(
+            attrs.evolve(device, compute_capability=gpu.compute_capability, cuda_version=gpu.cuda_version)
+            for device, gpu in pairs
+        )
     if any(device.vendor == "nvidia" and device.integrated for device in found):
         nvidia = tuple(attrs.evolve(gpu, integrated=True) for gpu in nvidia)
     rest = iter(nvidia)

@@ -1,6 +1,7 @@
 """Installed Python packages, found without importing them or the slow `importlib.metadata`."""
 
 import os
+import sys
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -30,6 +31,14 @@ def distributions(site: Path, *prefixes: str) -> list[Distribution]:
             name, _, version = entry.removesuffix(".dist-info").rpartition("-")
             found.append(Distribution(name.replace("_", "-"), version, site / entry))
     return sorted(found)
+
+
+@cache
+def cudnn_packages() -> tuple[str, ...]:
+    """Each major version of CUDA whose cuDNN pip has installed. They share one folder, and PyTorch brings one."""
+    sites = [Path(site) for site in sys.path if isinstance(site, str)]
+    found = [package.name for site in sites for package in distributions(site, "nvidia_cudnn_cu")]
+    return tuple(sorted({name.removeprefix("nvidia-cudnn-cu") for name in found}))
 
 
 @cache

@@ -18,13 +18,12 @@ from autoep.host.failures import attempt, shareable
 from autoep.host.packages import distributions, installed_plugins
 from autoep.host.runtime import Runtime, installed_runtime
 from autoep.providers.base import hooks_for
-from autoep.providers.spec import Obstacle, Plugin
+from autoep.providers.spec import LISTS_REACH_PLUGINS, Obstacle, Plugin
 from autoep.providers.specs import SPEC_BY_ORT_NAME, how_to_install
 
 if TYPE_CHECKING:
     from autoep._support.ort import OrtEpDevice
 
-_LISTS_REACH_PLUGINS = "1.25"
 _REGISTERING = ProcessLock()
 
 
@@ -99,9 +98,7 @@ def _register(installed: _Installed, runtime: Runtime) -> ProviderStatus:
 
     kinds: dict[str, Hardware] = {"CPU": "emulator" if plugin.emulator else "cpu", "GPU": "gpu", "NPU": "npu"}
     name = devices[0].ep_name
-    listable = (
-        plugin.listable and not is_older(runtime.version, _LISTS_REACH_PLUGINS) and not installed.is_dropped(name)
-    )
+    listable = plugin.listable and not is_older(runtime.version, LISTS_REACH_PLUGINS) and not installed.is_dropped(name)
     return attrs.evolve(
         status,
         reaches=tuple(kind for key, kind in kinds.items() if any(_type(device) == key for device in devices)),

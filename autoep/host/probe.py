@@ -3,13 +3,15 @@
 import os
 import sys
 from functools import cache
+from importlib.machinery import EXTENSION_SUFFIXES
 from typing import Literal
 
 from autoep import host
 from autoep.facts.host import Device, Host, ProviderStatus
+from autoep.facts.versions import leading_version
 from autoep.host.failures import attempt
 from autoep.host.machine import Machine, number, this_system
-from autoep.host.packages import installed_plugins
+from autoep.host.packages import cudnn_packages, installed_plugins
 from autoep.host.runtime import Runtime, installed_runtime
 from autoep.providers.specs import CPU_NAME, SPEC_BY_ORT_NAME
 
@@ -22,8 +24,13 @@ else:
 
 
 def this_host() -> Host:
-    machine, runtime = _machine(), installed_runtime()
-    plugins = host.plugin_statuses() if installed_plugins() else ()
+    return host_with(installed_runtime())
+
+
+def host_with(runtime: Runtime) -> Host:
+    machine = _machine()
+    plugins = host.plugin_statuses() if runtime.providers and installed_plugins() else ()
+    devices = _devices(machine.devices or (), runtime)
     emulators = host.emulators(plugins) if plugins else ()
     cores, core_limit = usable_cores(machine, attempt(system.allowed_cores))
     found = Host(
@@ -40,13 +47,17 @@ def this_host() -> Host:
         machine_cores=machine.cores,
         physical_cores=machine.physical_cores,
         memory_gb=machine.memory_gb,
+        python=_python(),
+        glibc=_glibc(),
         ort_package=runtime.package,
         ort_version=runtime.version,
         ort_own_build=runtime.is_own_build,
         ort_threads=number(os.environ.get("ORT_INTRA_OP_NUM_THREADS", "").strip()),
         ort_problem=runtime.problem,
         ort_fix=runtime.fix,
-        devices=(*_devices(machine.devices or (), runtime), *emulators),
+        ort_wheels=runtime.faulty_wheels,
+        cudnn_for=cudnn_packages() if any(device.vendor == "nvidia" for device in devices) else (),
+        devices=(*devices, *emulators),
         providers=(*(_status(name, runtime, machine) for name in runtime.providers), *plugins),
     )
     has_vendors_libraries = any(status.built_for for status in found.providers)
@@ -58,6 +69,19 @@ def usable_cores(machine: Machine, allowed: int | None) -> tuple[int | None, Lit
     if machine.core_quota and (cores is None or machine.core_quota < cores):
         return machine.core_quota, "quota"
     return cores, "affinity" if cores and machine.cores and cores < machine.cores else None
+
+
+def _python() -> str:
+    """As in a wheel's tags. Windows has no `sys.abiflags`, and `sysconfig` is slow to load."""
+    major, minor = sys.version_info[:2]
+    is_free_threaded = any(f"{major}{minor}t-" in suffix for suffix in EXTENSION_SUFFIXES)
+    return f"{major}.{minor}t" if is_free_threaded else f"{major}.{minor}"
+
+
+def _glibc() -> str | None:
+    if sys.platform == "linux":
+        return leading_version((attempt(os.confstr, "CS_GNU_LIBC_VERSION") or "").removeprefix("glibc "))
+    return None
 
 
 def _status(name: str, runtime: Runtime, machine: Machine) -> ProviderStatus:

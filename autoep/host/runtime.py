@@ -28,6 +28,7 @@ class Runtime(NamedTuple):
     fix: str | None = None
     folder: str | None = None
     wheel: Distribution | None = None
+    faulty_wheels: tuple[str, ...] = ()  # with a problem: all that are in its folder
 
     @property
     def is_own_build(self) -> bool:
@@ -42,10 +43,14 @@ def installed_runtime() -> Runtime:
     return _runtime_in(folder) if folder else _remains(tuple(sys.path))
 
 
-def installed_package() -> str | None:
-    """The name of the installed wheel, found without importing it."""
+def crashing_runtime(problem: str) -> Runtime:
+    """The installed ONNX Runtime, from its files alone, since importing it ends the process."""
     folder = package_folder("onnxruntime")
-    return _build_info(Path(folder)).get("package_name") if folder else None
+    if folder is None:
+        return Runtime()
+    package = _build_info(Path(folder)).get("package_name", _PLAIN_WHEEL)
+    names = tuple(wheel.name for wheel in _wheels(Path(folder).parent)) or (package,)
+    return Runtime(package, problem=problem, fix=_repair(names), faulty_wheels=names)
 
 
 @cache
@@ -68,15 +73,17 @@ def _runtime_in(location: str) -> Runtime:
         version, providers = onnxruntime.__version__, listed[: listed.index(CPU_NAME) + 1]  # plugins follow the CPU
     except Exception as error:  # a broken native library raises whatever it likes
         problems.append(f"ONNX Runtime is installed, but cannot be imported: {shareable(error)}.")
+    faulty = (tuple(wheel.name for wheel in wheels) or (package,)) if problems else ()
     return Runtime(
         package,
         version if leading_version(version) else None,
         tuple(providers),
         FrozenDict(build | {"__version__": leading_version(version) or "0"}),
         " ".join(problems) or None,
-        _repair([wheel.name for wheel in wheels] or [package]) if problems else None,
+        _repair(faulty) if problems else None,
         location,
         wheel,
+        faulty,
     )
 
 
@@ -84,9 +91,10 @@ def _runtime_in(location: str) -> Runtime:
 def _remains(search_path: tuple[str, ...]) -> Runtime:
     """A wheel whose files are gone. Uninstalling one of two takes those of both, and pip still lists the other."""
     for site in map(Path, search_path):
-        names = [wheel.name for wheel in distributions(site, *_WHEEL_NAMES) if _is_full_wheel(wheel)]
+        names = tuple(wheel.name for wheel in distributions(site, *_WHEEL_NAMES) if _is_full_wheel(wheel))
         if names and not (site / "onnxruntime" / "__init__.py").exists():
-            return Runtime(names[0], problem=f"{names[0]} is installed, but its files are gone.", fix=_repair(names))
+            problem = f"{names[0]} is installed, but its files are gone."
+            return Runtime(names[0], problem=problem, fix=_repair(names), faulty_wheels=names)
     return Runtime()
 
 
@@ -112,7 +120,7 @@ def _is_from_an_index(wheel: Distribution) -> bool:
     return bool(installer) and "conda" not in installer and not (wheel.record / "direct_url.json").exists()
 
 
-def _repair(names: list[str]) -> str:
+def _repair(names: tuple[str, ...]) -> str:
     """The commands that leave one wheel. It is the accelerated one, since the plain one is mostly a dependency."""
     wanted = next((name for name in names if name != _PLAIN_WHEEL), _PLAIN_WHEEL)
     return f"Run `pip uninstall -y {' '.join(dict.fromkeys(names))}`, then {how_to_install(wanted)}."

@@ -11,6 +11,8 @@ from autoep.frozen import FrozenDict
 # static-only: it takes no dynamic axis.
 Trait = Literal["compiler", "shape-compiler", "static-only"]
 
+LISTS_REACH_PLUGINS = "1.25"  # the first ORT in which a `providers=` list can name a plugin
+
 
 class Obstacle(NamedTuple):
     """Why a provider cannot work on this machine."""

@@ -1,20 +1,25 @@
-"""Running a real model on each provider, to learn which of them work."""
+"""Running a real model on each provider, to learn which of them work, and saying what to install."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from autoep import api
-from autoep._support.text import listing, with_fix
-from autoep.errors import AutoEPError, SessionError
+from autoep._support.files import StrPath
+from autoep._support.text import listing, quoted, with_fix
+from autoep.errors import AutoEPError, SessionError, UsageError
 from autoep.facts.host import Host
 from autoep.graph.source import open_model
-from autoep.host.runtime import installed_package
+from autoep.host.lookup import find_host, means_this_host
+from autoep.host.probe import host_with
+from autoep.host.runtime import crashing_runtime
+from autoep.installing.advice import Advice, advise
 from autoep.providers.specs import how_to_install
-from autoep.providers.targets import CPU, Target
+from autoep.providers.targets import CPU, Target, target_named
 from autoep.request import Request
 from autoep.rulebook.loader import load_rules
 from autoep.rulebook.operator_lists import operator_lists_for
 from autoep.runtime.child import Child, TimedOut
+from autoep.runtime.example import example_model
 from autoep.runtime.opening import Job
 from autoep.samples import compare, make_calls, tolerance_for
 from autoep.selection.availability import (
@@ -22,13 +27,14 @@ from autoep.selection.availability import (
     is_emulated,
     missing_providers,
     obstacle,
-    package_to_install,
     status_of,
 )
 from autoep.selection.decide import decide
 from autoep.selection.decision import Candidate
 from autoep.selection.problem import Problem
 
+_FORMAT = 1
+_LONGEST_TIMEOUT_S = 86_400
 _LONGER = "Give it longer with --timeout."
 
 
@@ -39,52 +45,130 @@ class Finding(NamedTuple):
     emulated: bool = False
 
 
-def examine(model: bytes, required: Sequence[Target], limit: float) -> tuple[Host | None, list[Finding]]:
-    """The host, and a finding for each target. Even the probe runs in a child: a broken ORT can end a process."""
-    try:
-        with Child() as child:
-            host: Host = child.call("probe", limit=limit)
-    except TimedOut as error:
-        return None, [Finding(CPU, False, f"Importing ONNX Runtime hangs or is slow. {error} {_LONGER}")]
-    except SessionError as error:
-        return None, [
-            Finding(
-                CPU,
-                False,
-                f"ONNX Runtime cannot be imported. {error} {_reinstall(installed_package())}",
-            )
+class Diagnosis(NamedTuple):
+    host: Host | None  # None if the probe hung or crashed
+    findings: list[Finding]
+    unmet: list[Target]
+    advice: Advice | None
+    ran: bool  # a model; for a snapshot, the findings are what it says
+
+    def to_dict(self) -> dict[str, Any]:
+        providers = [
+            {
+                "provider": str(finding.target),
+                "name": finding.target.spec.ort_name,
+                "works": finding.works,
+                "emulated": finding.emulated,
+                "problem": None if finding.works else finding.said,
+            }
+            for finding in self.findings
         ]
-    if not host.providers:
-        absent = f"ONNX Runtime is not installed. Run `pip install {package_to_install(host)}`."
-        return host, [Finding(CPU, False, with_fix(host.ort_problem, host.ort_fix) if host.ort_problem else absent)]
-    found = list(_findings(model, host, limit))
-    absent_targets = [*missing_providers(host).values(), *required]
-    for target in dict.fromkeys(absent_targets):
-        if not any(target.covers(known.target) or known.target.covers(target) for known in found):
-            found.append(Finding(target, False, obstacle(target, host) or "It was not tried."))
-    return host, found
+        return {
+            "format": _FORMAT,
+            "host": self.host.to_dict() if self.host else None,
+            "ran": self.ran,
+            "providers": providers,
+            "unmet": list(map(str, self.unmet)),
+            "install": list(self.advice.commands) if self.advice else [],
+            "install_notes": list(self.advice.notes) if self.advice else [],
+        }
 
 
-def _findings(model: bytes, host: Host, limit: float) -> Iterator[Finding]:
-    feeds, reference = make_calls(model).feeds, None
+def doctor(
+    *, host: Host | StrPath | None = None, require: str | Sequence[str] | None = None, timeout: float = 60
+) -> dict[str, Any]:
+    """Say which providers work and what to install, as the data of `autoep doctor --json`. It installs nothing.
+
+    Args:
+        host: A `Host`, the name of a described host, or a snapshot file; then nothing is run. By default a small model
+            is run on each provider of this machine, in a child process.
+        require: Providers to list under `unmet` unless they work.
+        timeout: The seconds that each provider may take.
+    """
+    return diagnose(host, require, timeout).to_dict()
+
+
+def diagnose(host: Host | StrPath | None, require: str | Sequence[str] | None, timeout: float) -> Diagnosis:
+    required = _required(require)
+    if isinstance(timeout, bool) or not isinstance(timeout, int | float) or not 0 < timeout <= _LONGEST_TIMEOUT_S:
+        raise UsageError(
+            f"timeout must be more than 0 seconds, and at most {_LONGEST_TIMEOUT_S}; got {quoted(timeout)}."
+        )
+    is_here = means_this_host(host)
+    try:
+        examined = _probe(timeout) if is_here else find_host(host)
+    except TimedOut as error:
+        hung = Finding(CPU, False, f"Importing ONNX Runtime hangs or is slow. {error} {_LONGER}")
+        return Diagnosis(None, [hung], required, None, ran=True)
+    except SessionError as error:
+        crashed = host_with(crashing_runtime(f"ONNX Runtime cannot be imported. {error}"))
+        advice = advise(crashed)
+        return Diagnosis(None, [_without_ort(crashed, advice)], required, advice, ran=True)
+    advice = advise(examined)
+    if examined.providers:
+        found = list(_findings(examined))
+        if is_here:
+            found = list(_put_to_the_test(found, examined, timeout))
+        for target in dict.fromkeys([*missing_providers(examined).values(), *required]):
+            if not any(target.covers(known.target) or known.target.covers(target) for known in found):
+                found.append(Finding(target, False, obstacle(target, examined) or "It was not tried."))
+    else:
+        found = [_without_ort(examined, advice)]
+    unmet = [target for target in required if not any(one.works and target.covers(one.target) for one in found)]
+    return Diagnosis(examined, found, unmet, advice, ran=is_here)
+
+
+def _required(require: object) -> list[Target]:
+    names = [] if require is None else [require] if isinstance(require, str) else require
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise UsageError(f"require must be the name of a provider, or a list of them; got {quoted(require)}.")
+    return [target_named(part.strip()) for name in names for part in name.split(",") if part.strip()]
+
+
+def _probe(limit: float) -> Host:
+    """Even the probe runs in a child: a broken ORT can end a process."""
+    with Child() as child:
+        host: Host = child.call("probe", limit=limit)
+    return host
+
+
+def _without_ort(host: Host, advice: Advice) -> Finding:
+    steps = ", then ".join(f"`{command}`" for command in advice.commands)
+    fix = f"Run {steps}." if steps else host.ort_fix
+    return Finding(CPU, False, with_fix(host.ort_problem or "ONNX Runtime is not installed.", fix))
+
+
+def _findings(host: Host) -> Iterator[Finding]:
+    """What the probe says of each installed provider."""
     for provider in map(Target, installed_kinds(host)):
         usable = [leaf for leaf in provider.leaves() if leaf.hardware and not obstacle(leaf, host)]
         if not usable:
             yield Finding(provider, False, obstacle(provider.leaves()[0], host) or "")
-        for target in usable:
-            try:
-                candidate = _candidate(model, target, host)
-                with Child() as child:
-                    outputs: list[Any] = child.call("start", Job(model, host), candidate, feeds, limit=limit).outputs[0]
-            except AutoEPError as error:
-                yield Finding(target, False, f"{error} {_fix(target, host, error)}")
-                continue
-            reference = outputs if target == CPU else reference
-            tolerance = tolerance_for("native", bool(candidate.lowerings), "fp32")
-            if reference and (wrong := compare(reference, outputs, tolerance).wrong):
-                yield Finding(target, False, f"It runs, but its result is not the CPU's: {wrong} Update its driver.")
-            else:
-                yield Finding(target, True, "works", is_emulated(target, host))
+        yield from (Finding(target, True, "", is_emulated(target, host)) for target in usable)
+
+
+def _put_to_the_test(findings: list[Finding], host: Host, limit: float) -> Iterator[Finding]:
+    """Run a model on each target that should work. The CPU comes first, and its result is the reference."""
+    model, reference = example_model(), None
+    feeds = make_calls(model).feeds
+    for finding in findings:
+        target = finding.target
+        if not finding.works:
+            yield finding
+            continue
+        try:
+            candidate = _candidate(model, target, host)
+            with Child() as child:
+                outputs: list[Any] = child.call("start", Job(model, host), candidate, feeds, limit=limit).outputs[0]
+        except AutoEPError as error:
+            yield Finding(target, False, f"{error} {_fix(target, host, error)}")
+            continue
+        reference = outputs if target == CPU else reference
+        tolerance = tolerance_for("native", bool(candidate.lowerings), "fp32")
+        if reference and (wrong := compare(reference, outputs, tolerance).wrong):
+            yield Finding(target, False, f"It runs, but its result is not the CPU's: {wrong} Update its driver.")
+        else:
+            yield finding
 
 
 def _candidate(model: bytes, target: Target, host: Host) -> Candidate:

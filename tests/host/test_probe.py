@@ -2,8 +2,10 @@
 
 import json
 import os
+import platform
 import subprocess
 import sys
+import sysconfig
 
 import onnxruntime
 import pytest
@@ -39,6 +41,13 @@ def test_the_affinity_mask_is_read_each_time():
         os.sched_setaffinity(0, mask)
     assert host.cores == 1
     assert host.core_limit == "affinity"
+
+
+def test_the_python_and_glibc_that_decide_which_wheels_fit():
+    host = find_host(None)
+    assert host.python.removesuffix("t") == ".".join(platform.python_version_tuple()[:2])
+    assert host.python.endswith("t") == bool(sysconfig.get_config_var("Py_GIL_DISABLED"))
+    assert host.glibc == (platform.libc_ver()[1] or None)
 
 
 def test_a_system_that_cannot_be_probed_has_unknown_facts():

@@ -92,6 +92,22 @@ def test_two_wheels_are_named_with_the_repair(site, other, version):
     assert host.providers == (ProviderStatus("CPUExecutionProvider"),)
 
 
+def test_every_wheel_in_the_folder_is_listed_for_removal(site):
+    for name in ("onnxruntime", "onnxruntime_gpu", "onnxruntime_openvino"):
+        site.record(name, "1.22.0")
+    site.ort()
+    assert this_host().ort_wheels == ("onnxruntime", "onnxruntime-gpu", "onnxruntime-openvino")
+
+
+def test_vitis_ai_is_repaired_by_amds_installer_since_pypi_lacks_it(site):
+    site.record("onnxruntime", "1.22.0")
+    site.record("onnxruntime_vitisai", "1.22.0")
+    site.ort()
+    assert (
+        this_host().ort_fix == "Run `pip uninstall -y onnxruntime onnxruntime-vitisai`, then AMD's Ryzen AI installer."
+    )
+
+
 def test_plugins_and_add_ons_are_no_second_wheel(site):
     site.record("onnxruntime", "1.32.0")
     site.record("onnxruntime_genai", "0.9.0", "onnxruntime_genai/__init__.py")
