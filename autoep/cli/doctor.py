@@ -11,9 +11,10 @@ from autoep.cli import completion, flags
 from autoep.cli.output import show, show_json
 from autoep.report.layout import Line, line, row
 from autoep.report.summary import host_rows
+from autoep.selection.availability import status_of
 
 if TYPE_CHECKING:
-    from autoep.runtime.doctor import Diagnosis
+    from autoep.runtime.doctor import Diagnosis, Finding
 
 
 @click.command()
@@ -65,7 +66,7 @@ def _report(diagnosis: "Diagnosis") -> list[Line]:
             said += ", on an emulator" if finding.emulated else ""
             lines += row(finding.target.label, said, column=column, style="verdict")
         else:
-            lines += row(finding.target.label, f"not usable. {finding.said}", column=column, style="warning")
+            lines += row(finding.target.label, _what_is_wrong(finding, diagnosis), column=column, style="warning")
     if advice and advice.notes:
         lines += [line(), *(part for note in advice.notes for part in row("Note", note, column=column))]
     if advice and advice.commands:
@@ -73,3 +74,11 @@ def _report(diagnosis: "Diagnosis") -> list[Line]:
         lines += [line(), line(("strong", f"To install, run in order, with {where} Python environment active:"))]
         lines += [line(("plain", "  "), ("literal", command)) for command in advice.commands]
     return lines
+
+
+def _what_is_wrong(finding: "Finding", diagnosis: "Diagnosis") -> str:
+    """Where the commands are the fix, the provider's general advice is left out, since it may name another wheel."""
+    host, advice, kind = diagnosis.host, diagnosis.advice, finding.target.kind
+    if host and advice and kind in advice.packages and status_of(kind, host) is None:
+        return f"not installed. The commands below add {advice.packages[kind]}."
+    return f"not usable. {finding.said}"

@@ -7,7 +7,7 @@ from autoep.arguments import read_arguments
 from autoep.errors import AutoEPError
 from autoep.installing.advice import advise
 from autoep.plan.plan import Plan, state_of
-from autoep.providers.targets import CPU, label_of
+from autoep.providers.targets import kind_of, label_of
 from autoep.report.layout import Line, line
 from autoep.selection.decide import decide
 from autoep.selection.problem import Problem
@@ -25,11 +25,11 @@ def with_gain(lines: list[Line], plan: Plan, arguments: Mapping[str, Any], hosts
         head = decide(read_arguments({**arguments, "host": advice.host}).problem(state.basis.model)).chosen.head
     except AutoEPError:  # the caller named a provider that the new wheel lacks
         return lines
-    if head in (state.chosen.head, str(CPU)):
+    package = advice.packages.get(kind_of(head))
+    if package is None or head == state.chosen.head:
         return lines
-    gain = f"With {' and '.join(advice.packages)}, this model would run on {label_of(head)}."
-    if advice.host.ort_package == state.basis.host.ort_package and advice.packages == (advice.host.ort_package,):
-        gain = f"With {advice.host.ort_package} set up for this machine, this model would run on {label_of(head)}."
+    means = f"{package} fixed" if package == state.basis.host.ort_package else package
+    gain = f"With {means}, this model would run on {label_of(head)}."
     how = "autoep doctor --host" if hosts else "autoep doctor"
     end = lines.index(line()) if line() in lines else 0
     return [*lines[:end], line(), line(("warning", "Install  "), ("plain", f"{gain} See `{how}`.")), *lines[end:]]

@@ -1,6 +1,6 @@
 """Choosing one wheel for a host, and the plugins for the devices that it leaves idle."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import attrs
@@ -8,6 +8,7 @@ import attrs
 from autoep._support.text import with_fix
 from autoep.facts.host import Device, Host
 from autoep.facts.versions import is_older, leading_version
+from autoep.frozen import FrozenDict
 from autoep.installing import commands
 from autoep.installing.catalog import PLAIN_WHEEL, Package, catalog, class_of
 from autoep.installing.devices import (
@@ -27,7 +28,7 @@ class Advice(NamedTuple):
     host: Host  # as it would be afterwards
     commands: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()  # what no command does, and why a device stays idle
-    packages: tuple[str, ...] = ()  # the wheel and plugins that the commands are about
+    packages: Mapping[str, str] = FrozenDict()  # by the provider that each puts to work
 
 
 def advise(host: Host) -> Advice:
@@ -60,8 +61,8 @@ def advise(host: Host) -> Advice:
         notes += _about_the_old_wheel(host, after)
     notes += [f"{device.name} stays idle. {_why_idle(device, after)}" for device in idle_devices(after)]
     notes += _about_emulation(host)
-    packages = dict.fromkeys(offer.package.name for offer in offers)
-    return Advice(after, tuple(steps), tuple(dict.fromkeys(notes)), tuple(packages))
+    packages = FrozenDict({offer.package.provider: offer.package.name for offer in offers})
+    return Advice(after, tuple(steps), tuple(dict.fromkeys(notes)), packages)
 
 
 def _by_importance(host: Host) -> list[Device]:

@@ -8,7 +8,7 @@ import pytest
 import autoep
 from tests.support.commands import run, run_python
 from tests.support.graphs import cnn, parse
-from tests.support.machines import L4, machine
+from tests.support.machines import IRIS, L4, machine
 
 
 @pytest.fixture
@@ -48,6 +48,12 @@ def test_the_commands_come_last_each_on_a_line_of_its_own(snapshot):
     assert [line.strip() for line in lines[-2:]] == autoep.doctor(host=snapshot)["install"]
 
 
+def test_a_provider_is_not_given_two_pieces_of_advice(save):
+    text = run("doctor", "--host", save(json.dumps(machine(IRIS, L4).to_dict()), "host.json")).stdout
+    assert "onnxruntime-ep-openvino" in text
+    assert "onnxruntime-openvino" not in text
+
+
 def test_require_is_judged_by_the_snapshot(snapshot):
     assert run("doctor", "--host", snapshot, "--require", "cuda").exit_code == 1
     assert run("doctor", "--host", "linux-cuda", "--require", "cuda,cpu").exit_code == 0
@@ -82,6 +88,12 @@ def test_explain_says_what_the_model_would_run_on(model, snapshot):
     assert gain_lines(model, "--host", snapshot) == [
         "Install  With onnxruntime-gpu, this model would run on CUDA. See `autoep doctor --host`."
     ]
+
+
+def test_a_wheel_that_is_installed_and_lacks_libraries_is_to_be_fixed(model, save):
+    host = machine(L4, wheel="onnxruntime-gpu", status={"problem": "libcublas.so.13 does not load."})
+    (said,) = gain_lines(model, "--host", save(json.dumps(host.to_dict()), "host.json"))
+    assert "With onnxruntime-gpu fixed, this model would run on CUDA." in said
 
 
 def test_the_line_to_paste_stays_last(model, snapshot):
