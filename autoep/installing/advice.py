@@ -61,7 +61,8 @@ def advise(host: Host) -> Advice:
         notes += _about_the_old_wheel(host, after)
     notes += [f"{device.name} stays idle. {_why_idle(device, after)}" for device in idle_devices(after)]
     notes += _about_emulation(host)
-    packages = FrozenDict({offer.package.provider: offer.package.name for offer in offers})
+    added = [offer.package for offer in offers if status_of(offer.package.provider, after)]
+    packages = FrozenDict({package.provider: package.name for package in added})
     return Advice(after, tuple(steps), tuple(dict.fromkeys(notes)), packages)
 
 
