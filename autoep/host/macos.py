@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import sys
 from collections.abc import Callable
 
 from autoep.facts.host import Arch, CpuFeature, Device
@@ -27,8 +28,10 @@ def sysctl(name: str) -> bytes:
     return b"" if failed else value.raw[: size.value]
 
 
-def this_machine() -> Machine:
-    return machine(os.uname().machine)
+if sys.platform != "win32":
+
+    def this_machine() -> Machine:
+        return machine(os.uname().machine)
 
 
 def allowed_cores() -> None:
