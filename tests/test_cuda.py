@@ -206,3 +206,15 @@ options = ort.SessionOptions()
 options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
 assert autoep.session(MODEL, sess_options=options, strict=True).get_providers()[0] == CUDA
 """)
+
+
+def test_the_probe_reads_the_drivers_version(check):
+    assert '"driver_version": "999.1"' in check('print(run("host", "--json").stdout)')
+
+
+def test_tune_for_throughput_calls_the_gpu_from_several_threads(check):
+    check("""
+import autoep.tuning.race; autoep.tuning.race._MOST_ROUNDS = 1
+trials = cuda_trials(autoep.tune(MODEL, goal="throughput", provider="cuda"))
+assert {trial["concurrency"] for trial in trials if trial["calls_per_s"]} == {1, 2, 4}, trials
+""")

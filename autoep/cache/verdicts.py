@@ -15,7 +15,7 @@ from autoep.errors import AutoEPError
 from autoep.facts.host import Host
 from autoep.facts.verdicts import RouteVerdict
 from autoep.graph.source import ModelSource
-from autoep.host.drivers import driver_versions
+from autoep.host.drivers import kernel_version
 from autoep.selection.problem import Problem
 
 VERDICT_FORMAT = 1
@@ -71,7 +71,7 @@ class VerdictStore(NamedTuple):
 
 
 def machine_digest(host: Host) -> str:
-    return digest_of([host.to_dict(), driver_versions(host.devices)])
+    return digest_of([host.to_dict(), kernel_version() if host.devices else ""])
 
 
 def stored_in(folder: Path) -> Iterator[StoredVerdict]:

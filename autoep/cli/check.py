@@ -33,6 +33,8 @@ def check_plan(model: str, file: str, flags: dict[str, Any], *, as_json: bool) -
         for name, value in flags.items()
         if context.get_parameter_source(_FLAG_OF.get(name, name)) is ParameterSource.COMMANDLINE
     }
+    if flags["cache_dir"] is False:  # --no-cache
+        given["cache_dir"] = False
     rules = load_rules(fill_from_environment({"rules": given.get("rules")})[0]["rules"])
     analysis = api.analyse(open_model(model))
 

@@ -7,8 +7,7 @@ import click
 
 from autoep import api
 from autoep._support.forking import no_fork
-from autoep.arguments import read_arguments
-from autoep.cache.home import user_folder
+from autoep.arguments import Arguments, read_arguments
 from autoep.choosing.fleet import choose_each, find_models, plan_fleet
 from autoep.cli import completion, flags
 from autoep.cli.arguments import parse_names
@@ -38,6 +37,9 @@ from autoep.report.text import explanation
 )
 @flags.selection
 @flags.accepts
+@click.option(
+    "--no-cache", is_flag=True, help="Assume no cache folder, as select does. Here, that of session is assumed."
+)
 @click.option("--allow-quantized", is_flag=True, help="In a folder, let quantised files compete. They change results.")
 @click.option("--check", type=click.Path(), metavar="FILE", help="Exit 1 if the plan that --json saved would change.")
 @click.option("--html", type=click.Path(), metavar="FILE", help="Also write one page to attach to a bug report.")
@@ -46,6 +48,7 @@ from autoep.report.text import explanation
 def explain(
     models: Flags,
     hosts: Flags,
+    no_cache: bool,
     allow_quantized: bool,
     check: str | None,
     html: str | None,
@@ -64,10 +67,19 @@ def explain(
         raise UsageError("--check takes one model file and at most one host, and no --html. Run it once for each plan.")
     if html is not None and is_grid:
         raise UsageError("--html shows one model on one host. Run it once for each.")
+    if no_cache:
+        if arguments["cache_dir"] is not None:
+            raise UsageError("--no-cache and --cache-dir contradict each other. Give one of them.")
+        arguments["cache_dir"] = False
+
+    def as_run(asked: Arguments, host_name: str = next(iter(machines), THIS_HOST)) -> Arguments:
+        return api.as_for_a_session(asked) if host_name.lower() == THIS_HOST and not no_cache else asked
+
     if is_grid:
         found, fleet = find_models(models), list(machines.values()) or [find_host(None)]
-        rows = plan_fleet(found, fleet, read_arguments(arguments, fleet), allow_quantized=allow_quantized)
-        names = list(machines) or [THIS_HOST]
+        names, shared = list(machines) or [THIS_HOST], read_arguments(arguments, fleet)
+        each = [as_run(shared._replace(host=host), name) for name, host in zip(names, fleet, strict=True)]
+        rows = plan_fleet(found, each, allow_quantized=allow_quantized)
         return show_json(grid_data(found, names, rows)) if as_json else show(grid_report(found, names, rows))
 
     arguments["host"] = next(iter(machines.values()), None)
@@ -75,7 +87,7 @@ def explain(
         return check_plan(models[0], check, arguments, as_json=as_json)
     if is_folder:
         found = find_models(models)
-        choices = choose_each(found, read_arguments(arguments), allow_quantized=allow_quantized)
+        choices = choose_each(found, as_run(read_arguments(arguments)), allow_quantized=allow_quantized)
         if html is not None and len(choices) > 1:
             raise UsageError(f"--html shows one model, and this folder has {len(choices)}. Give the file of one.")
         _save_page(choices[0].plan, html)
@@ -83,7 +95,7 @@ def explain(
             return show_json(folder_data(choices, found.unreadable))
         lines = folder_report(models[0], choices, found.unreadable, verbose=verbose)
         return show(with_gain(lines, choices[0].plan, arguments, hosts) if len(choices) == 1 else lines)
-    plan = api.select_one(models[0], read_arguments(arguments), verdicts_in=user_folder())
+    plan = api.select_one(models[0], as_run(read_arguments(arguments)))
     _save_page(plan, html)
     if as_json:
         return show_json(plan.to_dict())

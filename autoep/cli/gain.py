@@ -22,7 +22,8 @@ def with_gain(lines: list[Line], plan: Plan, arguments: Mapping[str, Any], hosts
     if not advice.packages:
         return lines
     try:
-        head = decide(read_arguments({**arguments, "host": advice.host}).problem(state.basis.model)).chosen.head
+        then = {**arguments, "host": advice.host, "cache_dir": state.basis.request.cache_dir or False}
+        head = decide(read_arguments(then).problem(state.basis.model)).chosen.head
     except AutoEPError:  # the caller named a provider that the new wheel lacks
         return lines
     package = advice.packages.get(kind_of(head))

@@ -1,40 +1,54 @@
-"""The versions of the devices' drivers. They are no part of a `Host`, but a measurement holds only under them."""
+"""The versions of the devices' drivers. A measurement holds only under those that it was taken with."""
 
 import sys
 from functools import cache
 
-from autoep import host
+import attrs
+
 from autoep.facts.host import Device
 from autoep.host.failures import attempt
 from autoep.host.machine import read
 
-_KERNEL_MODULES = ("nvidia", "amdgpu", "amdxdna", "i915", "xe", "intel_vpu")  # those in the kernel's tree have none
-_WINDOWS_CLASSES = ("{4d36e968-e325-11ce-bfc1-08002be10318}", "{f01a9d53-3ff6-48d2-9f97-c8a7004be10c}")  # GPUs, NPUs
-
 
 @cache
-def driver_versions(devices: tuple[Device, ...]) -> tuple[str, ...]:
-    """Those that can be read. On a Mac, and for a driver in the Linux kernel, the system's version stands for them."""
-    if not devices:
-        return ()
-    found = _from_the_system()
-    if any(device.vendor == "nvidia" for device in devices):  # WSL and some containers show no module
-        found.append(attempt(host.nvidia_driver_version) or "")
-    return tuple(sorted(filter(None, found)))
+def with_driver_version(device: Device) -> Device:
+    return device if device.driver_version else attrs.evolve(device, driver_version=_from_the_system(device) or None)
 
 
 if sys.platform == "win32":
     import winreg
 
-    def _from_the_system() -> list[str]:
-        return [attempt(_registered, group, index) or "" for group in _WINDOWS_CLASSES for index in range(16)]
+    _GPUS, _NPUS = "{4d36e968-e325-11ce-bfc1-08002be10318}", "{f01a9d53-3ff6-48d2-9f97-c8a7004be10c}"
 
-    def _registered(group: str, index: int) -> str:
+    def kernel_version() -> str:
+        return ""
+
+    def _from_the_system(device: Device) -> str | None:
+        """By the device's name. An NPU has one of autoep's, and is taken to be the first of its class."""
+        group = _NPUS if device.kind == "npu" else _GPUS
+        for index in range(16):
+            name, version = attempt(_registered, group, index) or (None, None)
+            if name == device.name or (version and device.kind == "npu"):
+                return version
+        return None
+
+    def _registered(group: str, index: int) -> tuple[str, str]:
         path = rf"SYSTEM\CurrentControlSet\Control\Class\{group}\{index:04}"
         with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, path) as key:
-            return str(winreg.QueryValueEx(key, "DriverVersion")[0])
+            return str(winreg.QueryValueEx(key, "DriverDesc")[0]), str(winreg.QueryValueEx(key, "DriverVersion")[0])
 
 else:
+    _MODULES = {
+        ("nvidia", "gpu"): "nvidia",
+        ("amd", "gpu"): "amdgpu",
+        ("amd", "npu"): "amdxdna",
+        ("intel", "npu"): "intel_vpu",
+    }
 
-    def _from_the_system() -> list[str]:
-        return [read("/proc/sys/kernel/osrelease"), *(read(f"/sys/module/{name}/version") for name in _KERNEL_MODULES)]
+    def kernel_version() -> str:
+        """It stands for the drivers in the kernel's own tree, which have no version."""
+        return read("/proc/sys/kernel/osrelease")
+
+    def _from_the_system(device: Device) -> str | None:
+        module = _MODULES.get((device.vendor, device.kind))
+        return module and read(f"/sys/module/{module}/version").strip()

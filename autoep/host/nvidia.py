@@ -129,17 +129,6 @@ def _ask_driver() -> tuple[Gpu, ...] | int:
             pynvml.nvmlShutdown()
 
 
-def nvidia_driver_version() -> str:
-    with no_fork:
-        import pynvml
-
-        _start(pynvml)
-        try:
-            return str(pynvml.nvmlSystemGetDriverVersion())
-        finally:
-            pynvml.nvmlShutdown()
-
-
 def _start(nvml: Any) -> None:
     try:
         nvml.nvmlInit()
@@ -160,6 +149,7 @@ def _describe(nvml: Any, handle: object) -> Gpu:
     device = Device("gpu", "nvidia", name, gigabytes(memory), f"{major}.{minor}" if major else None, shares_memory)
     if cuda := attempt(nvml.nvmlSystemGetCudaDriverVersion_v2):
         device = attrs.evolve(device, cuda_version=f"{cuda // 1000}.{cuda % 1000 // 10}")
+    device = attrs.evolve(device, driver_version=attempt(nvml.nvmlSystemGetDriverVersion))
     return Gpu(device, attempt(nvml.nvmlDeviceGetUUID, handle) or "")
 
 

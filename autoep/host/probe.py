@@ -30,7 +30,7 @@ def this_host() -> Host:
 def host_with(runtime: Runtime) -> Host:
     machine = _machine()
     plugins = host.plugin_statuses() if runtime.providers and installed_plugins() else ()
-    devices = _devices(machine.devices or (), runtime)
+    devices = tuple(host.with_driver_version(device) for device in _devices(machine.devices or (), runtime))
     emulators = host.emulators(plugins) if plugins else ()
     cores, core_limit = usable_cores(machine, attempt(system.allowed_cores))
     found = Host(

@@ -81,9 +81,13 @@ def test_nor_on_another_machine(cache_dir, monkeypatch, fact):
     assert adaptive(rows(), cache_dir=cache_dir).routes == []
 
 
-def test_nor_under_another_driver(cache_dir, monkeypatch):
-    monkeypatch.setattr(verdicts, "driver_versions", lambda _: ("999.1",))
-    assert adaptive(rows(), cache_dir=cache_dir).routes == []
+def test_another_driver_or_kernel_makes_another_machine(monkeypatch):
+    host = find_host("linux-cuda")
+    before = verdicts.machine_digest(host)
+    updated = attrs.evolve(host, devices=(attrs.evolve(host.devices[0], driver_version="999.1"),))
+    assert verdicts.machine_digest(updated) != before
+    monkeypatch.setattr(verdicts, "kernel_version", lambda: "99.0")
+    assert verdicts.machine_digest(host) != before
 
 
 def test_with_no_cache_nothing_is_written(tmp_path, monkeypatch):
