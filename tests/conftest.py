@@ -3,6 +3,10 @@ import os
 import pytest
 from hypothesis import HealthCheck, Phase, settings
 
+from autoep.facts.versions import is_older
+from autoep.host.lookup import find_host
+from tests.support.caching import SAVES_GRAPHS
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 settings.register_profile(
@@ -43,3 +47,12 @@ def save(tmp_path):
         return path
 
     return write
+
+
+@pytest.fixture
+def _saving_graphs(_without_the_developers_variables, monkeypatch, tmp_path_factory):
+    """The shipped rule saves a graph only on an ORT where that pays. The means to do so must work on every one."""
+    if is_older(find_host(None).ort_version, "1.32"):
+        file = tmp_path_factory.mktemp("rules") / "saving.toml"
+        file.write_text(SAVES_GRAPHS)
+        monkeypatch.setenv("AUTOEP_RULES", str(file))

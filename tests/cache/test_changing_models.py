@@ -19,6 +19,8 @@ from tests.support.hosts import on_this_runtime
 from tests.support.marks import needs_links
 from tests.support.rule_files import loaded
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 
 @pytest.fixture
 def cache_dir(tmp_path):

@@ -14,6 +14,8 @@ from tests.support.commands import run, run_python
 from tests.support.graphs import cnn
 from tests.support.marks import needs_links
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 LIKE_A_KEY, LIKE_A_NOTE = "0123456789abcdef0123", "d41d8cd98f00b204e9800998ecf8427e"
 
 

@@ -16,6 +16,8 @@ from autoep.errors import SessionError
 from autoep.runtime.cached import with_engines
 from tests.support.graphs import long_chain
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 OPEN = """import autoep, sys
 print(autoep.session(sys.argv[1], goal="startup", provider="cpu", cache_dir=sys.argv[2])._model_path)"""
 

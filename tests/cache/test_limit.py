@@ -10,6 +10,8 @@ import autoep
 from autoep.cache.folders import CLAIMS
 from tests.support.caching import answer, scaled, start
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 
 def entry_of(session):
     return os.path.basename(session.plan.to_dict()["saved_graph"])

@@ -20,6 +20,8 @@ from tests.support.caching import APPROXIMATE_GELU, answer, config_entry_rule, i
 from tests.support.commands import run
 from tests.support.rule_files import loaded
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 FACTORS = st.sampled_from([1, 2, 3])
 CPU = ["CPUExecutionProvider"]
 SAVE_EVERY_GRAPH = {"id": "mine.save", "target": "cpu", "effect": "adjust", "session": {"reuse_graph": True}}

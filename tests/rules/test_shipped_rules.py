@@ -5,10 +5,10 @@ import pytest
 
 import autoep
 from autoep import ModelHints, Range
-from autoep.host.lookup import described_names
+from autoep.host.lookup import described_names, find_host
 from autoep.providers import CoreMl, Cuda, TensorRt
 from tests.support.chains import ANE, CPU, CUDA, FIXED, GPU, coreml, ranked, targets
-from tests.support.graphs import cnn, encoder, parse, weight
+from tests.support.graphs import cnn, encoder, long_chain, parse, weight
 
 TENSORRT = ("TensorrtExecutionProvider", {})
 NO_SPINNING = {"config_entries": {"session.intra_op.allow_spinning": "0"}}
@@ -310,3 +310,10 @@ def test_an_offer_can_stand_despite_an_exclusion_which_is_still_reported(save):
     plan = autoep.select(FREE, host="apple-m2", rules=rules)
     assert plan == [ANE, CPU]
     assert "Despite     With free axes" in plan.explain()
+
+
+@pytest.mark.parametrize(("version", "is_saved"), [("1.24.1", False), ("1.31.1", False), ("1.32.0", True)])
+def test_the_optimised_graph_is_saved_only_where_that_pays(version, is_saved, tmp_path):
+    host = attrs.evolve(find_host("linux-cpu"), ort_version=version)
+    plan = autoep.select(long_chain(), host=host, goal="startup", cache_dir=tmp_path)
+    assert bool(plan.to_dict()["saved_graph"]) == is_saved

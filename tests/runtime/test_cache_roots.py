@@ -8,6 +8,8 @@ import autoep
 from autoep.cache import home
 from tests.support.caching import answer, is_from_the_cache, scaled
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 FROM_WINDOWS = r"C:\Users\me\AppData\Local\autoep\Cache"
 
 

@@ -12,6 +12,8 @@ from tests.support.caching import NODES_TO_SAVE_A_GRAPH, answer, scaled, start
 from tests.support.commands import run
 from tests.support.graphs import parse
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 CPU = ["CPUExecutionProvider"]
 READER = """import autoep, numpy, sys
 session = autoep.session(sys.argv[1], goal="startup", provider="cpu", cache_dir=sys.argv[2])

@@ -12,6 +12,8 @@ from tests.support.caching import APPROXIMATE_GELU, answer, config_entry_rule, s
 from tests.support.graphs import cnn
 from tests.support.rule_files import loaded
 
+pytestmark = pytest.mark.usefixtures("_saving_graphs")
+
 SPINNING = "session.intra_op.allow_spinning"
 PIN = {"id": "mine.pin", "target": "cpu", "effect": "adjust", "session": {"pin_axes": True}}
 
@@ -107,7 +109,7 @@ def test_what_can_be_read_of_them_keys_an_engine(options, change):
 def test_a_pin_that_cannot_be_taken_off_is_owned_up_to(options):
     model = cnn("n,3,64,64")
     open_with(options, model, shapes={"n": 2}, rules=loaded([PIN]))
-    assert "keeps the pins" in " ".join(open_with(options, model).plan.to_dict()["notes"])
+    assert "keeps the fixed sizes" in " ".join(open_with(options, model).plan.to_dict()["notes"])
 
 
 def test_a_pin_that_clashes_with_an_earlier_one_is_one_error(options):

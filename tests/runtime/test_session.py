@@ -156,7 +156,7 @@ def test_a_mistake_is_one_error(model, arguments, said):
 def test_verify_names_a_dropped_provider_and_lost_pins():
     plain = onnxruntime.InferenceSession(encoder().SerializeToString(), providers=[CPU])
     plan = autoep.select(encoder(), host="apple-m2", shapes={"batch_size": 1, "sequence_length": 128})
-    with pytest.raises(autoep.AutoEPError, match=r"dropped CoreMLExecutionProvider.*not pinned: batch_size, sequence"):
+    with pytest.raises(autoep.AutoEPError, match=r"dropped CoreMLExecutionProvider.*not fixed: batch_size, sequence"):
         autoep.verify(plain, plan)
     assert autoep.verify(plain, plan.alternatives[-1]) == [CPU]
 

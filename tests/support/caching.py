@@ -8,6 +8,15 @@ from tests.support.graphs import parse
 
 NODES_TO_SAVE_A_GRAPH = 1010
 ONES = {"x": np.ones((1, 64), np.float32)}
+SAVES_GRAPHS = """
+[[rule]]
+id = "cpu.saved-graph"
+target = "cpu"
+effect = "adjust"
+when.workload = { goal = "startup", cache = true }
+when.model = { file_format = "onnx", node_count = { at_least = 1000 } }
+session.reuse_graph = true
+"""
 APPROXIMATE_GELU = "optimization.enable_gelu_approximation"
 
 
