@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnxruntime
@@ -19,6 +20,7 @@ from tests.support.caching import answer, scaled
 from tests.support.commands import run_autoep, run_python
 from tests.support.graphs import cnn, encoder, forest, parse, weight
 from tests.support.ort_options import FULL_TENSORRT
+from tests.support.planted import plant, trials_of
 
 CPU = "CPUExecutionProvider"
 HOST = find_host(None)
@@ -236,7 +238,7 @@ def test_webgpu_parses_every_option():
 
 
 @qnn
-def test_qnn_with_free_axes_raises_under_strict_and_runs_once_they_are_pinned(caplog):
+def test_qnn_with_dynamic_axes_raises_under_strict_and_runs_once_they_are_fixed(caplog):
     model = cnn("n,3,64,64")
     with pytest.raises(autoep.AutoEPError, match="took no node"):
         autoep.session(model, provider="qnn", strict=True)
@@ -328,3 +330,19 @@ def test_openvino_does_cut_int64_as_the_plan_says():
 def test_openvino_takes_auto_with_one_device():
     config = providers.OpenVino(device_type="AUTO:CPU")
     assert runs_like_the_cpu(autoep.session(cnn(), provider=config, strict=True, cache_dir=False), cnn())
+
+
+@openvino
+def test_openvinos_streams_answer_several_threads_rightly():
+    session = autoep.session(cnn(), provider="openvino-cpu", goal="throughput", strict=True)
+    assert session.plan[0][1]["num_streams"] == str(session.plan.concurrency)
+    with ThreadPoolExecutor(6) as pool:
+        assert all(pool.map(runs_like_the_cpu, [session] * 12, [cnn()] * 12))
+
+
+@openvino
+def test_tune_tries_and_checks_openvinos_bf16_under_fast(monkeypatch):
+    plant(monkeypatch, "0.001 if self.reduced else 0.01")
+    plan = autoep.tune(cnn(), provider="openvino-cpu", precision="fast", cores=1)
+    assert trials_of(plan)["OpenVINO (CPU), bf16"]["verdict"] == "won"
+    assert "checked on generated inputs" in " ".join(plan.to_dict()["notes"])
