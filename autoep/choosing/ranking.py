@@ -47,9 +47,7 @@ def pair_up(file: ModelFile, problem: Problem) -> Pair:
     device_memory = [] if on_cpu else [device.memory_gb or 0 for device in host.devices]
     room_gb = host.memory_gb and max([host.memory_gb, *device_memory]) * policy().memory_share
     chosen_by = [rule for rule in problem.rules if rule.file and rule.id in decision.chosen.rules]
-    is_named = any(
-        file.path.as_posix().endswith(f"/{rule.file}") or file.path == Path(rule.file or "") for rule in chosen_by
-    )
+    is_named = any(file.path.absolute().as_posix().endswith(f"/{rule.file}") for rule in chosen_by)
     return Pair(
         file=file,
         form=form_of(hints),

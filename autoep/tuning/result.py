@@ -35,8 +35,9 @@ class Result:
         heads = self.winner.model.lineup.heads
         last = next((head for head in (self.winner.head, CPU.kind) if head in heads), None)
         preferred = set(heads[: heads.index(last)] if last else heads) - self._measured_heads
-        if not any(runner.is_measured for runner in self._rivals[:1]) and self._rivals[0].head == self.winner.head:
-            return self._rivals[:1]  # the rules' own options, against a variation
+        rules_choice = self._rivals[0]
+        if rules_choice.head == self.winner.head and not rules_choice.is_measured:  # a variation of it has won
+            return [rules_choice]
         return [runner for runner in self._rivals if runner.head in preferred and not runner.contender.is_variation]
 
     @property
@@ -66,11 +67,11 @@ class Result:
         return [*self.tables(), table | {"reason": "This provider was not measured within the budget."}]
 
     def notes(self) -> Iterator[str]:
-        unmeasured = [runner for runner in self.runners if not runner.contender.reserve]
-        if short := [runner.label for runner in unmeasured if runner.lacked_time]:
+        wanted = [runner for runner in self.runners if not runner.contender.reserve]
+        if short := [runner.label for runner in wanted if runner.lacked_time]:
             needs = f"A budget of about {self.needed_budget:g} s is needed, and may change the result."
             yield f"Not measured within the budget: {'; '.join(short)}. {needs}"
-        if failed := [runner.label for runner in unmeasured if runner.could_not_start]:
+        if failed := [runner.label for runner in wanted if runner.could_not_start]:
             yield f"Not measured, since it could not be started: {'; '.join(failed)}. Run `autoep doctor`."
         if self.busy_warning:
             yield self.busy_warning
@@ -96,11 +97,9 @@ class Result:
 
     @property
     def _is_approximate(self) -> bool:
-        winner = self.winner
-        is_another_form = winner.model is not self.reference.model and not (
-            winner.model.variant and winner.model.variant.is_twin
-        )
-        return is_another_form or bool(winner.contender.candidate.lowerings)
+        variant = self.winner.model.variant
+        is_less_precise = self.winner.model is not self.reference.model and variant is not None and not variant.is_twin
+        return is_less_precise or bool(self.winner.contender.candidate.lowerings)
 
     @property
     def _when(self) -> Table:

@@ -1,6 +1,7 @@
 """`session` and `verify` on real ONNX Runtime. test_lab has the cases that need another provider."""
 
 import json
+import sys
 
 import attrs
 import numpy as np
@@ -13,9 +14,12 @@ from autoep import ModelHints, Plan, session_api
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.versions import is_older
 from autoep.host.lookup import find_host
+from autoep.plan.plan import state_of
+from tests.support.caching import save_external
 from tests.support.commands import ABORTED, run_autoep
 from tests.support.graphs import cnn, encoder, fp16_norms, parse, weight
 from tests.support.hosts import on_this_runtime
+from tests.support.needy_graphs import context
 
 CPU, AZURE = "CPUExecutionProvider", "AzureExecutionProvider"
 IMAGE = {"x": np.ones((1, 3, 64, 64), np.float32)}
@@ -186,3 +190,29 @@ def test_doctor_survives_an_ort_that_cannot_be_imported(save, tmp_path, broken, 
     assert done.stderr == ""
     assert said in " ".join(done.stdout.split())
     assert ("--timeout" if "sleep" in broken else "pip install onnxruntime") in " ".join(done.stdout.split())
+
+
+def test_the_error_names_a_weights_file_that_was_never_downloaded(tmp_path):
+    """https://github.com/MemPalace/mempalace/pull/1667"""
+    model = save_external(cnn(), tmp_path / "model.onnx")
+    (tmp_path / "weights.bin").unlink()
+    with pytest.raises(autoep.AutoEPError) as raised:
+        autoep.session(model)
+    assert str(raised.value).endswith(autoep.inspect(model).warnings[0])
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="ORT needs no locale there")
+def test_the_error_adds_no_advice_where_ort_gives_its_own():
+    """https://github.com/onnx/sklearn-onnx/issues/1019"""
+    model = parse(
+        '(string[1] x) => (string[1] y) { y = StringNormalizer<case_change_action="LOWER", locale="xx_XX">(x) }'
+    )
+    with pytest.raises(autoep.AutoEPError, match="locale") as raised:
+        autoep.session(model)
+    assert "Check the model" not in str(raised.value)
+
+
+def test_the_error_says_what_select_foresaw():
+    with pytest.raises(autoep.AutoEPError) as raised:
+        autoep.session(model := context("QNN"))
+    assert str(raised.value).endswith(state_of(autoep.select(model)).decision.load_problems[0])
