@@ -82,12 +82,16 @@ def _completed(chain: Chain, takers: Sequence[Member], matcher: Matcher, needs: 
     """The chain, with a further provider before the CPU for each need that it does not meet."""
     for taker in takers:
         helps = any(str(taker.target) in need and need.isdisjoint(targets_in(chain)) for need in needs)
-        kinds = [member.target.kind for member in chain]
-        if helps and all(kind != taker.target.kind and may_chain(kind, taker.target.kind) for kind in kinds):
+        if helps and _may_follow(chain, taker.target):
             follower = matcher.settle(taker.target, _beside(chain[0], taker.target.blank_config()), wanted=True)
             if not follower.objection:
                 chain = (*chain[:-1], follower, chain[-1])
     return chain
+
+
+def _may_follow(chain: Sequence[Member], target: Target) -> bool:
+    kinds, version = [member.target.kind for member in chain], chain[0].situation.host.ort_version
+    return target.kind not in kinds and all(may_chain(kind, target.kind, version) for kind in kinds)
 
 
 def _is_eligible(member: Member, asked: Asked) -> bool:
@@ -107,7 +111,7 @@ def _offered_chain(head: Member, eligible: Sequence[Member], matcher: Matcher, a
     chain = [head]
     for wanted in head.offer.then if head.offer else ():
         best = _best_variant([member for member in eligible if wanted.covers(member.target)], asked)
-        if best and all(may_chain(wanted.kind, member.target.kind) for member in chain):
+        if best and _may_follow(chain, wanted):
             follower = matcher.settle(best.target, _beside(head, best.target.blank_config()), wanted=True)
             if not (follower.objection or follower.exclusions):
                 chain.append(follower)
