@@ -113,8 +113,8 @@ class Start:
                     warm(opened, feeds)
                 return opened, candidates, failures
             except SessionError as error:
-                failures.append(Reason(FAILED, candidate.head, "exclude", f"It failed. {error}"))
                 causes.append(f"{printable(label_of(candidate.head))} failed. {error}")
+                failures.append(Reason(FAILED, candidate.head, "exclude", causes[-1]))
                 on_cpu = candidate.providers[0].name == CPU_NAME
                 if on_cpu and (is_beyond_any_provider(error) or (len(failures) == 1 and cpu_was_asked_for)):
                     candidates.clear()
