@@ -78,7 +78,7 @@ def grid_report(models: Models, names: Sequence[str], rows: Sequence[Row]) -> li
         for at, error in enumerate(errors, 1)
         for text_line in row(f"[{at}]", error, column=6, style="warning")
     ]
-    footer = "From rules, not measured. Each chain ends with the CPU. One model on one host gives the reasons."
+    footer = "From rules, not measured. Each chain ends with the CPU. Give one model and one host to see why."
     return [*lines, *unreadable_report(models.unreadable), line(("faint", footer))]
 
 

@@ -78,7 +78,7 @@ class ModelHints:
 
     @classmethod
     def from_metadata(cls, metadata: Mapping[str, object]) -> Self:
-        """Reads `task`, `input_shape` (an axis of 0 or less is free) and `model_size_mb`. Ignores other keys."""
+        """Reads `task`, `input_shape` (an axis of 0 or less is dynamic) and `model_size_mb`. Ignores other keys."""
         return cls(**read_metadata(metadata))
 
     def to_dict(self) -> dict[str, Any]:

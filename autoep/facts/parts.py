@@ -9,7 +9,7 @@ from autoep.facts.traits import AxisRole
 
 @attrs.frozen
 class TensorInfo:
-    """An input or output. An axis is a size, a name, or None when it is free and unnamed."""
+    """An input or output. An axis is a size, a name, or None when it is dynamic and unnamed."""
 
     name: str
     type: str

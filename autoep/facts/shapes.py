@@ -1,4 +1,4 @@
-"""Input shapes, and the sizes that a caller gives for their free axes."""
+"""Input shapes, and the sizes that a caller gives for their dynamic axes."""
 
 import operator
 from collections.abc import Iterator, Mapping, Sequence
@@ -93,7 +93,7 @@ def check_shape_names(given: ShapesArgument, known: set[str]) -> None:
 
 
 def normal_shape(shape: Any) -> Shape | None:
-    """One spelling for free axes: -1 and "" become None."""
+    """One spelling for dynamic axes: -1 and "" become None."""
     if shape is None:
         return None
     if isinstance(shape, list | tuple):

@@ -30,6 +30,7 @@ class Lowering(NamedTuple):
     text: str
     needs: PrecisionLevel  # the strictest level that allows it
     options: tuple[str, ...]  # those that cause it, by being set or left unset
+    cuts_integers: bool = False  # the text also tells that int64 is cut to 32 bits
 
 
 class Objection(NamedTuple):

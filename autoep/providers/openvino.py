@@ -121,7 +121,7 @@ class ProviderHooks(Hooks[OpenVino]):
 
     def conflicts(self, config: OpenVino, device: Device | None) -> list[Objection]:
         refused = (self._family(config), config.precision) in (("CPU", "FP16"), ("NPU", "FP32"))
-        text = f"OpenVINO's {self._family(config)} has no {config.precision}, and ORT would drop the provider."
+        text = f"OpenVINO's {self._family(config)} has no {config.precision}, and ONNX Runtime would drop the provider."
         return [Objection(text, ("precision",))] if refused else []
 
     def for_runtime(self, config: OpenVino, host: Host, status: ProviderStatus) -> OpenVino:

@@ -77,7 +77,9 @@ class ProviderHooks(Hooks[Qnn]):
             return [Lowering("QNN has no switch that holds the GPU to fp32", "native", ())]
         if config.htp_bf16_enable:
             return [Lowering("Qualcomm's NPU computes in bf16", "fast", ("htp_bf16_enable",))]
-        return [Lowering("Qualcomm's NPU computes in fp16, and cuts int64 to 32 bits", "native", ())]
+        return [
+            Lowering("Qualcomm's NPU computes in fp16, and cuts int64 to 32 bits", "native", (), cuts_integers=True)
+        ]
 
     def cuts_integers(self, config: Qnn) -> bool:
         return True

@@ -4,24 +4,27 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from autoep._support.text import capitalized
 from autoep.facts.fit import Fit
+from autoep.facts.model import ModelHints
 from autoep.facts.trials import Trial
 from autoep.facts.verdicts import RouteVerdict
 from autoep.providers.options import set_fields
-from autoep.providers.targets import find_target, kind_of, label_of
+from autoep.providers.specs import AZURE, short_name
+from autoep.providers.targets import CPU, find_target, kind_of, label_of
 from autoep.report.model import Contribution, NotUsed, Provenance, Remark, Report, Standing
+from autoep.report.opening import first_step
 from autoep.report.summary import chain_text
 from autoep.rulebook.rule import TUNED
 from autoep.selection.decision import (
     BUILT_IN,
     FAILED,
-    NOT_OFFERED,
     REQUESTED,
     RULE_DROPPED,
+    UNAVAILABLE,
     Candidate,
     Decision,
     Reason,
 )
-from autoep.selection.details import Details
+from autoep.selection.details import Details, NamedModel
 
 
 def build_report(
@@ -30,15 +33,16 @@ def build_report(
     """The report of the decision's first candidate."""
     chosen, hints, why = decision.chosen, details.model.to_hints(), decision.deciding_reason
     about_chosen = list(dict.fromkeys(reason for target in chosen.targets for reason in decision.reasons_about(target)))
-    overridden = set(about_chosen)
+    overridden, shown_why = set(about_chosen), _shown_why(decision, why)
     return Report(
         chain=chain_text(chosen),
         provenance=_provenance(chosen, why),
-        remarks=tuple(_remarks(decision, why, about_chosen)),
+        first_step=first_step(decision, details),
+        remarks=tuple(_remarks(decision, shown_why, about_chosen)),
         device=chosen.device,
         fit=details.placement.get(chosen.head),
         precision=capitalized("; ".join(chosen.lowerings)) or None,
-        warnings=(*chosen.notes, *hints.warnings),
+        warnings=_warnings(chosen, hints, details.models),
         targets=chosen.targets,
         providers=chosen.providers,
         caches=chosen.caches,
@@ -46,11 +50,13 @@ def build_report(
         concurrency=chosen.concurrency,
         model_name=details.model.name,
         hints=hints,
+        models=details.models,
         host=details.host,
         request=details.request,
         whole_request=details.whole_request,
         versions=details.versions,
-        not_used=_not_used(decision, why, details.placement),
+        runners_up=_runners_up(decision),
+        not_used=tuple(_not_used(decision, shown_why, details.placement)),
         ruled_out=tuple(
             _remark(label_of(reason.target), reason)
             for reason in decision.reasons
@@ -79,32 +85,49 @@ def _provenance(chosen: Candidate, why: Reason | None) -> Provenance:
     return "measured" if any(rule.startswith(TUNED) for rule in chosen.rules) else "from rules, not measured here"
 
 
+def _shown_why(decision: Decision, why: Reason | None) -> Reason | None:
+    """A measurement says more than the rule that decided, unless that tells of a failure."""
+    if why and why.rule == FAILED:
+        return why
+    return next((reason for reason in decision.reasons if _is_measurement(reason, decision.chosen)), why)
+
+
+def _is_measurement(reason: Reason, chosen: Candidate) -> bool:
+    return reason.rule.startswith(TUNED) and reason.rule in chosen.rules
+
+
 def _remarks(decision: Decision, why: Reason | None, about_chosen: Sequence[Reason]) -> Iterator[Remark]:
     shaping = set(decision.chosen.rules)
-    measured = next(
-        (reason for reason in decision.reasons if reason.rule.startswith(TUNED) and reason.rule in shaping), None
-    )
-    if measured and not (why and why.rule == FAILED):
-        why = measured
     if why and why.rule != REQUESTED:
-        is_against_another = why.effect != "offer" and why != measured
+        is_against_another = why.effect != "offer" and not _is_measurement(why, decision.chosen)
         yield _remark("Why", why, f"Not {label_of(why.target)}. {why.reason}" if is_against_another else None)
     for reason in about_chosen:
         if reason != why and reason.effect != "offer" and (reason.rule in shaping or reason.rule.startswith(BUILT_IN)):
             yield _remark("Despite" if reason.effect == "exclude" or reason.score < 0 else "Also", reason)
 
 
-def _not_used(decision: Decision, why: Reason | None, placement: Mapping[str, Fit]) -> tuple[NotUsed, ...]:
-    entries = [*_runners_up(decision), *_left_out(decision)]
-    last_about = {label: index for index, (label, _) in enumerate(entries)}
-    found = []
-    for index, (label, reason) in enumerate(entries):
-        shows_fit = index == last_about[label] and reason.target not in decision.chosen.targets
-        fit = _best_fit(placement, reason.target) if shows_fit else None
-        found.append(
-            NotUsed(_remark(label, reason, "See Why." if reason == why else None), fit if fit and fit.cuts else None)
+def _warnings(chosen: Candidate, hints: ModelHints, models: Sequence[NamedModel]) -> tuple[str, ...]:
+    about_each = (f"For {model.name}: {warning}" for model in models for warning in model.hints.warnings)
+    return (*chosen.notes, *hints.warnings, *about_each)
+
+
+def _not_used(decision: Decision, why: Reason | None, placement: Mapping[str, Fit]) -> Iterator[NotUsed]:
+    about: dict[str, list[Reason]] = {}
+    for label, reason in (*_marked_down(decision), *_left_out(decision)):
+        about.setdefault(label, []).append(reason)
+    candidates = {label_of(candidate.head) for candidate in decision.candidates}
+    for label, reasons in about.items():
+        target = reasons[0].target
+        reasons.sort(key=lambda reason: (reason.effect != "exclude", not reason.crashes, reason.score))
+        fit = None if target in decision.chosen.targets else _best_fit(placement, target)
+        yield NotUsed(
+            label,
+            remarks=tuple(_remark(label, reason) for reason in reasons if reason != why),
+            fit=fit if fit and fit.cuts else None,
+            is_runner_up=label in candidates,
+            is_unavailable=any(reason.rule == UNAVAILABLE for reason in reasons),
+            runs_nothing=target == short_name(AZURE),
         )
-    return tuple(found)
 
 
 def _best_fit(placement: Mapping[str, Fit], target: str) -> Fit | None:
@@ -112,26 +135,36 @@ def _best_fit(placement: Mapping[str, Fit], target: str) -> Fit | None:
     return max(fits, key=lambda fit: (fit.work_share, -fit.partitions), default=None)
 
 
-def _runners_up(decision: Decision) -> Iterator[tuple[str, Reason]]:
-    chosen = decision.chosen
+def _runners_up(decision: Decision) -> str | None:
+    """The other candidates in a sentence."""
+    chosen, *others = decision.candidates
+    if not others:
+        return None
+    names = list(dict.fromkeys(_runner_up_name(candidate, chosen) for candidate in others))
+    if others[0].score > chosen.score and not decision.needs:
+        rest = f" After that: {', then '.join(names[1:])}." if names[1:] else ""
+        return f"The rules alone would choose {names[0]}.{rest}"
+    return f"The next choice is {', then '.join(names)}."
+
+
+def _runner_up_name(candidate: Candidate, chosen: Candidate) -> str:
+    if candidate.targets == (CPU.kind,):
+        name = "the CPU alone"
+    else:
+        name = " with ".join(map(label_of, candidate.targets[:-1] or candidate.targets))
+    return f"{name} with other settings" if candidate.targets == chosen.targets else name
+
+
+def _marked_down(decision: Decision) -> Iterator[tuple[str, Reason]]:
+    """What holds each of the other candidates back: a penalty, a dropped rule, or an offer that is worth nothing."""
     for candidate in decision.candidates[1:]:
-        label = _runner_up_label(candidate, chosen)
-        behind = "".join(f", with {label_of(target)} behind it" for target in candidate.targets[1:-1])
-        place = f"An alternative{behind}: it scores {candidate.score}, against {chosen.score}."
-        yield label, Reason(NOT_OFFERED, candidate.head, "adjust", place)
-        if candidate.head not in chosen.targets:
-            for reason in decision.reasons_about(candidate.head):
-                if reason.score < 0 or reason.rule == RULE_DROPPED:
-                    yield label, reason
-
-
-def _runner_up_label(candidate: Candidate, chosen: Candidate) -> str:
-    label = label_of(candidate.head)
-    if candidate.head == chosen.head:
-        return f"{label}, by the rules"
-    if candidate.head in chosen.targets:
-        return f"{label} alone" if len(candidate.targets) <= 2 else f"{label} first"
-    return label
+        if candidate.head in decision.chosen.targets or candidate.head == CPU.kind:
+            continue
+        reasons = decision.reasons_about(candidate.head)
+        best_offer = max((reason.score for reason in reasons if reason.effect == "offer"), default=0)
+        for reason in reasons:
+            if reason.score < 0 or reason.rule == RULE_DROPPED or (reason.effect == "offer" and best_offer == 0):
+                yield label_of(candidate.head), reason
 
 
 def _left_out(decision: Decision) -> Iterator[tuple[str, Reason]]:

@@ -1,5 +1,6 @@
 """Styled lines of text, laid out in labelled rows."""
 
+import math
 import textwrap
 from collections.abc import Iterable
 from typing import Literal
@@ -19,6 +20,17 @@ def line(*parts: tuple[Style, str]) -> Line:
 
 def plain_text(lines: Iterable[Line]) -> str:
     return "\n".join("".join(text for _, text in parts) for parts in lines)
+
+
+def screen_rows(lines: Iterable[Line]) -> int:
+    """How many rows the lines take in a terminal of our width, which wraps a long literal."""
+    return sum(math.ceil(sum(len(text) for _, text in parts) / WIDTH) or 1 for parts in lines)
+
+
+def section(title: str, body: Iterable[Line], aside: str = "") -> list[Line]:
+    """The body under its title, or nothing if there is no body."""
+    lines = list(body)
+    return [line(("strong", title), ("faint", aside)), *lines] if lines else []
 
 
 def in_encoding(lines: Iterable[Line], encoding: str) -> list[Line]:

@@ -13,6 +13,7 @@ from autoep.facts.trials import Trial
 from autoep.facts.verdicts import RouteVerdict
 from autoep.request import Request
 from autoep.selection.decision import Reason
+from autoep.selection.details import NamedModel
 from autoep.selection.tips import Tip
 
 Provenance = Literal["as you asked", "as a fallback", "measured", "from rules, not measured here"]
@@ -29,8 +30,14 @@ class Remark(NamedTuple):
 
 
 class NotUsed(NamedTuple):
-    remark: Remark  # labelled with the provider
-    fit: Fit | None = None  # on the last remark about a provider that would leave nodes to the CPU
+    """A provider that is ruled out or marked down."""
+
+    label: str
+    remarks: tuple[Remark, ...]  # the weightiest first, without the one that is given under Why
+    fit: Fit | None  # if it would leave nodes to the CPU
+    is_runner_up: bool  # still a candidate
+    is_unavailable: bool  # the host lacks something that it needs
+    runs_nothing: bool  # whatever the model
 
 
 class Contribution(NamedTuple):
@@ -53,6 +60,7 @@ class Report:
     # The verdict
     chain: str
     provenance: Provenance
+    first_step: str
     remarks: tuple[Remark, ...]  # Why, Also and Despite
     device: str | None
     fit: Fit | None
@@ -67,11 +75,13 @@ class Report:
     # What was decided on
     model_name: str | None
     hints: ModelHints
+    models: tuple[NamedModel, ...]  # of a plan for several
     host: Host
     request: Request
     whole_request: bool
     versions: Mapping[str, str | None]
     # The others
+    runners_up: str | None
     not_used: tuple[NotUsed, ...]
     ruled_out: tuple[Remark, ...]
     standings: tuple[Standing, ...]  # the chosen candidate's first

@@ -1,4 +1,4 @@
-"""A model, a host, a chain and a fit, each in a line."""
+"""A model, a host, a chain, a fit and a remark, each in a line."""
 
 from autoep._support.text import counted, listing, magnitude, megabytes
 from autoep.facts.fit import Fit
@@ -7,6 +7,7 @@ from autoep.facts.model import ModelHints
 from autoep.facts.shapes import shape_text
 from autoep.providers.targets import label_of
 from autoep.report.layout import Line, row
+from autoep.report.model import Remark
 from autoep.selection.decision import Candidate
 
 _INPUTS_SHOWN = 1
@@ -48,6 +49,11 @@ def fit_summary(fit: Fit) -> str:
         return share_summary(fit)
     cuts = listing((f"{op} ({count})" for op, count in fit.cuts.items()), _CUTS_SHOWN)
     return f"{share_summary(fit)}; the CPU keeps {cuts}"
+
+
+def remark_row(label: str, remark: Remark, column: int) -> list[Line]:
+    asides = [f"[{remark.rule}]" if remark.rule else "", "(assumed, not measured)" if remark.basis == "assumed" else ""]
+    return row(label, remark.text, " ".join(filter(None, asides)), column=column, style="plain")
 
 
 def device_summary(device: Device) -> str:

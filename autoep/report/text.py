@@ -1,81 +1,73 @@
-"""A report as lines of text: the verdict first, then each provider's reason, then a line to paste."""
+"""A report as lines of text: what to do, why, what would change it, the other providers, and a line to paste."""
 
-import json
 from collections.abc import Iterable, Iterator
 
 from autoep._support.text import listing
 from autoep.facts.shapes import call_text
-from autoep.report.layout import Line, Style, line, row
-from autoep.report.model import Remark, Report
-from autoep.report.summary import fit_summary, host_rows, inputs_summary, model_summary
+from autoep.providers.targets import kind_of, label_of
+from autoep.report.layout import Line, Style, line, row, screen_rows, section
+from autoep.report.model import Report
+from autoep.report.not_used import not_used_in_full, not_used_within
+from autoep.report.opening import arguments_to_paste
+from autoep.report.summary import fit_summary, host_rows, inputs_summary, model_summary, remark_row
 from autoep.report.trials import trial_lines
 from autoep.selection.decision import Reason
 
 _COLUMN = 14
+_MOST_ROWS = 26  # of a screen of 30; the rest is for the line to paste, which wraps, and for what a command adds
 
 
 def explanation(report: Report, *, verbose: bool) -> list[Line]:
-    blocks = [list(_verdict(report)), list(_decided_on(report))]
-    if report.trials:
-        blocks.append(trial_lines(report.trials, report.request.goal))
-    if verbose or not report.trials:
-        blocks.append(_section("Not used", _not_used(report)))
-    blocks.append(_section("Remembered for session(adapt=True), and not followed here", _verdicts(report)))
-    blocks.append(_section("Would change this", _tips(report)))
+    """The report in full, or with as many reasons against the other providers as fit a screen."""
+    verdict, tips = list(_verdict(report)), section("Would change this", _tips(report))
+    decided_on = list(_decided_on(report))
+    remembered = section("Remembered for session(adapt=True), and not followed here", _verdicts(report))
+    trials = trial_lines(report.trials, report.request.goal) if report.trials else []
     if verbose:
-        blocks += _details(report)
-    lines = [text for block in blocks if block for text in (*block, line())]
-    return [*lines, _paste(report)]
+        others = not_used_in_full(report)
+    elif trials:  # they tell of the other providers
+        others = []
+    else:
+        others = not_used_within(report, _MOST_ROWS - screen_rows(_spaced([verdict, tips, decided_on])) - 1)
+    blocks = [verdict, trials, tips, remembered, others, decided_on, *(_details(report) if verbose else ())]
+    return [*_spaced(blocks), line(("literal", arguments_to_paste(report.providers, report.session_options)))]
+
+
+def _spaced(blocks: Iterable[list[Line]]) -> list[Line]:
+    return [text for block in blocks if block for text in (*block, line())]
 
 
 def _row(label: str, text: str, style: Style = "plain", column: int = _COLUMN) -> list[Line]:
     return row(label, text, column=column, style=style)
 
 
-def _remark_row(label: str, remark: Remark, column: int = _COLUMN) -> list[Line]:
-    return row(label, remark.text, f"[{remark.rule}]" if remark.rule else "", column=column, style="plain")
-
-
-def _section(title: str, body: Iterable[Line]) -> list[Line]:
-    lines = list(body)
-    return [line(("strong", title)), *lines] if lines else []
-
-
 def _verdict(report: Report) -> Iterator[Line]:
     yield line(("strong", "Use  "), ("verdict", report.chain), ("faint", f"   ({report.provenance})"))
+    yield from _row("  How", report.first_step)
     for remark in report.remarks:
-        yield from _remark_row(f"  {remark.label}", remark)
+        yield from remark_row(f"  {remark.label}", remark, _COLUMN)
     if report.device:
         yield from _row("  Device", report.device)
     if report.fit:
-        yield from _row("  Placement", f"Predicted: {fit_summary(report.fit)}.")
+        head = label_of(kind_of(report.targets[0]))
+        yield from _row("  Placement", f"{head} is predicted to take {fit_summary(report.fit)}.")
     if report.precision:
         yield from _row("  Precision", f"{report.precision}; --precision full avoids this.")
-    if report.session_options:
-        settings = (f"{name}={_literal(value)}" for name, value in report.session_options.items())
-        yield from _row("  Session", ", ".join(settings))
-    if report.concurrency:
-        yield from _row("  Concurrency", f"Let {report.concurrency} at most run at once; autoep.session sees to that.")
     for warning in report.warnings:
         yield from _row("  Warning", warning, "warning")
 
 
 def _decided_on(report: Report) -> Iterator[Line]:
-    about_model = filter(None, (report.model_name, model_summary(report.hints), inputs_summary(report.hints)))
-    for index, text in enumerate(about_model):
-        yield from _row("" if index else "Model", text, "strong")
+    for model in report.models:
+        yield from _row("Model", model.name, "strong")
+        yield from _row("", model_summary(model.hints))
+    if not report.models:
+        about_model = filter(None, (report.model_name, model_summary(report.hints), inputs_summary(report.hints)))
+        for index, text in enumerate(about_model):
+            yield from _row("" if index else "Model", text, "strong")
     yield from host_rows(report.host, _COLUMN)
     if variables := report.request.from_environment:
         yield from _row("Environment", ", ".join(f"{name}={value}" for name, value in variables.items()), "strong")
-
-
-def _not_used(report: Report) -> Iterator[Line]:
-    column, seen = max([_COLUMN, *(len(entry.remark.label) + 4 for entry in report.not_used)]), set()
-    for remark, fit in report.not_used:
-        yield from _remark_row("" if remark.label in seen else f"  {remark.label}", remark, column)
-        seen.add(remark.label)
-        if fit:
-            yield from _row("", f"Predicted: {fit_summary(fit)}.", column=column)
 
 
 def _verdicts(report: Report) -> Iterator[Line]:
@@ -95,12 +87,12 @@ def _tips(report: Report) -> Iterator[Line]:
 
 def _details(report: Report) -> list[list[Line]]:
     def table(title: str, rows: Iterable[tuple[str, str]], column: int) -> list[Line]:
-        return _section(title, (text for label, value in rows for text in _row(f"  {label}", value, column=column)))
+        return section(title, (text for label, value in rows for text in _row(f"  {label}", value, column=column)))
 
     return [
         table("Candidates", ((f"{standing.score:+}", standing.chain) for standing in report.standings), _COLUMN),
         table("Predicted placement", ((target, fit_summary(fit)) for target, fit in report.placement.items()), 18),
-        _section("Rules that applied", (text for reason in report.reasons for text in _applied(reason))),
+        section("Rules that applied", (text for reason in report.reasons for text in _applied(reason))),
         table(
             "Rules that wait on an unknown fact",
             ((rule, listing(facts)) for rule, facts in report.undecided.items()),
@@ -115,13 +107,5 @@ def _applied(reason: Reason) -> Iterator[Line]:
     basis = f"  ({reason.basis})" if reason.basis else ""
     yield line(("plain", f"  {reason.rule}: {reason.effect} {reason.target}{score}"), ("faint", basis))
     yield from _row("", reason.reason, "strong", column=6)
-    yield from (line(("faint", f"      {ref}")) for ref in reason.refs)
-
-
-def _paste(report: Report) -> Line:
-    pairs = ", ".join(f"({_literal(step.name)}, {_literal(step.options)})" for step in report.providers)
-    return line(("literal", f"providers=[{pairs}]"))
-
-
-def _literal(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+    for ref in reason.refs:
+        yield from ([("faint", text) for _, text in parts] for parts in _row("", ref, column=6))

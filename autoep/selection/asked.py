@@ -81,5 +81,5 @@ def _check_usable(config: Provider, host: Host) -> None:
         asked = str(targets[0]).replace(".", "-") if len(targets) == 1 else config.kind
         raise InputError(
             f"the provider {asked} was asked for, but {printable(host.name or 'this machine')} cannot use it. "
-            f"{printable(obstacles[0])} It can use: {_choices(host)}."
+            f"{printable(obstacles[0])} This host can use: {_choices(host)}."
         )

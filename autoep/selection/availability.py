@@ -42,8 +42,9 @@ def obstacle(target: Target, host: Host) -> str | None:
         return None
     spec, status = target.spec, status_of(target.kind, host)
     if status is None:
-        cause = f"It is not in this build of {host.ort_package}." if host.ort_package else "ONNX Runtime is missing."
-        return f"{cause} {spec.install}"
+        if host.ort_package is None:
+            return f"ONNX Runtime is missing. {spec.install}"
+        return f"This build of {host.ort_package} lacks {spec.label}. {spec.install}"
     if status.problem:
         return with_fix(status.problem, status.fix)
     unfit = [device_obstacle(target, device, host) for device in devices_for(target, host)]

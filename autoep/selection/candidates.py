@@ -97,7 +97,7 @@ def _notes(chain: Chain, session: SessionConfig, situation: Situation) -> Iterat
         yield f"ONNX Runtime {host.ort_version} may refuse these options. Upgrade to {OLDEST_ORT} or later."
     if session.free_dimension_overrides:
         yield (
-            f"This plan depends on pinning {listing(session.free_dimension_overrides)}, so pass "
+            f"This plan depends on fixed sizes for {listing(session.free_dimension_overrides)}, so pass "
             "plan.session_options() as well as the list. Inputs of any other size are then refused."
         )
     if session.graph_optimization_level:

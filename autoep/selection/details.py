@@ -3,12 +3,14 @@
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 import attrs
 
 from autoep._version import __version__
 from autoep.facts.fit import Fit
 from autoep.facts.host import Host
+from autoep.facts.model import ModelHints
 from autoep.facts.view import DescribedModel, ModelView
 from autoep.frozen import FrozenDict
 from autoep.request import Request
@@ -18,6 +20,11 @@ from autoep.selection.decide import relevant_rules
 from autoep.selection.decision import Decision
 from autoep.selection.problem import Problem
 from autoep.selection.tips import Tip, find_tips
+
+
+class NamedModel(NamedTuple):
+    name: str
+    hints: ModelHints
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -31,6 +38,7 @@ class Details:
     placement: Mapping[str, Fit] = FrozenDict()  # by target
     tips: tuple[Tip, ...] = ()
     whole_request: bool = True  # false for a plan of autoep 0.1, whose request is partly inferred
+    models: tuple[NamedModel, ...] = ()  # of a plan for several, where `model` stands for them all
 
 
 def describe(problem: Problem, decision: Decision) -> Details:

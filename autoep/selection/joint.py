@@ -11,10 +11,11 @@ from autoep.facts.shapes import check_shape_names, shape_names
 from autoep.facts.view import DescribedModel, ModelView
 from autoep.frozen import FrozenDict
 from autoep.providers.session import LEVELS, SessionConfig
+from autoep.providers.targets import label_of
 from autoep.rulebook.situation import as_requested
 from autoep.selection.decide import decide
-from autoep.selection.decision import NOT_ALLOWED, Candidate, Decision, Reason
-from autoep.selection.details import Details, versions_of
+from autoep.selection.decision import BUILT_IN, NOT_ALLOWED, Candidate, Decision, Reason
+from autoep.selection.details import Details, NamedModel, versions_of
 from autoep.selection.problem import Problem
 from autoep.selection.ranking import opens
 
@@ -35,13 +36,15 @@ def decide_for_all(problems: Sequence[Problem]) -> tuple[Decision, Details]:
 
     models = [as_requested(problem.model, problem.request) for problem in shared]
     names = [model.name or f"model {number}" for number, model in enumerate(models, 1)]
-    decisions = list(map(_naming_the_model, decisions, names))
+    notes = [{note for candidate in decision.candidates for note in candidate.notes} for decision in decisions]
+    decisions = [_naming_the_model(*pair, set.intersection(*notes)) for pair in zip(decisions, names, strict=True)]
     decision = _joined(decisions, names, _weights(models), forced=bool(request.provider))
     if request.cache_dir is not None:
         decision = decision.with_notes(_NO_CACHE)
     sizes = [model.size_mb for model in models if model.size_mb is not None]
     together = DescribedModel(ModelHints(size_mb=sum(sizes) if len(sizes) == len(models) else None), ", ".join(names))
-    return decision, Details(together, shared[0].host, shared[0].request, versions_of(shared[0]))
+    each = tuple(NamedModel(name, model.to_hints()) for name, model in zip(names, models, strict=True))
+    return decision, Details(together, shared[0].host, shared[0].request, versions_of(shared[0]), models=each)
 
 
 def _shareable(problem: Problem) -> Problem:
@@ -52,11 +55,12 @@ def _shareable(problem: Problem) -> Problem:
     return attrs.evolve(problem, model=problem.model.at(sizes), request=request)
 
 
-def _naming_the_model(decision: Decision, name: str) -> Decision:
-    """Have each note on opening the model say which it is about."""
+def _naming_the_model(decision: Decision, name: str, common_notes: set[str]) -> Decision:
+    """Have each note say which model it is about, unless it holds for all and is not about opening one."""
+    unnamed = common_notes.difference(decision.load_problems)
 
     def named(candidate: Candidate) -> Candidate:
-        notes = (f"For {name}: {note}" if note in decision.load_problems else note for note in candidate.notes)
+        notes = (note if note in unnamed else f"For {name}: {note}" for note in candidate.notes)
         return candidate._replace(notes=tuple(notes))
 
     return decision._replace(candidates=tuple(map(named, decision.candidates)))
@@ -82,7 +86,8 @@ def _joined(decisions: Sequence[Decision], names: Sequence[str], weights: Sequen
         if len(found) == len(alike) and (_agree(found) or (needs and opens(lead.targets, needs))):
             candidates.append(_merged(found, weights))
         elif len(found) == len(alike):
-            reasons.append(Reason(NOT_ALLOWED, lead.head, "exclude", "The models need different options for it."))
+            text = f"The models need different options for {label_of(lead.head)}, so they cannot share it."
+            reasons.append(Reason(NOT_ALLOWED, lead.head, "exclude", text))
     if not any(needs and opens(candidate.targets, needs) for candidate in candidates):
         candidates.sort(key=lambda candidate: (-candidate.score, len(candidate.providers) > 1))
     else:  # the order is the heaviest model's, in which what the rules ruled out comes after what they offered
@@ -94,15 +99,18 @@ def _joined(decisions: Sequence[Decision], names: Sequence[str], weights: Sequen
 
 
 def _reasons(decisions: Sequence[Decision], names: Sequence[str]) -> Iterator[Reason]:
-    """All the reasons. One that does not hold for every model says which it is about."""
+    """All the reasons. Each says which models it is about, unless it is about the host or the request."""
     about: dict[Reason, list[str]] = {}
     for name, decision in zip(names, decisions, strict=True):
         for reason in decision.reasons:
             about.setdefault(reason, []).append(name)
     for reason, models in about.items():
-        yield (
-            reason if len(models) == len(names) else reason._replace(reason=f"For {', '.join(models)}: {reason.reason}")
-        )
+        if len(models) < len(names):
+            yield reason._replace(reason=f"For {', '.join(models)}: {reason.reason}")
+        elif reason.rule.startswith(BUILT_IN):
+            yield reason
+        else:
+            yield reason._replace(reason=f"For each model: {reason.reason}")
 
 
 def _agree(candidates: Sequence[Candidate]) -> bool:

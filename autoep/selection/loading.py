@@ -30,7 +30,7 @@ def load_problems(targets: Collection[str], faults: Iterable[LoadFault]) -> list
     for fault, cause in _causes(fault for fault in faults if fault.is_certain and fault.takers.isdisjoint(targets)):
         if fault.takers:
             others = " or ".join(sorted(set(map(label_of, fault.takers))))
-            problems.append(f"The model will not open with this chain. {cause} It needs {others}, which is left out.")
+            problems.append(f"The model will not open without {others}, which this chain leaves out. {cause}")
         else:
             problems.append(f"The model will not open as it is. {cause} {fault.fix}")
     return problems[:_MOST_SENTENCES]
@@ -47,11 +47,12 @@ def load_reasons(ranking: Ranking, faults: Sequence[LoadFault]) -> Iterator[Reas
         text = f"{_causes(met)[0][1]} The model opens only with {' and '.join(map(label_of, takers))}."
         yield Reason(decision.NEEDED, first[0], effect, text)
     elif ranking.is_led_by_needs:
-        yield Reason(decision.NEEDED, first[0], effect, "Another of the models cannot be opened without it.")
+        text = f"Another of the models cannot be opened without {label_of(first[0])}."
+        yield Reason(decision.NEEDED, first[0], effect, text)
     for head in ranking.cannot_open:
         unmet = _causes(fault for fault in faults if fault.takers and str(head) not in fault.takers)
         what = f"the model, nor can the CPU behind it. {unmet[0][1]}" if unmet else "another of the models."
-        yield Reason(decision.CANNOT_OPEN, str(head), "exclude", f"It cannot open {what}")
+        yield Reason(decision.CANNOT_OPEN, str(head), "exclude", f"{head.label} cannot open {what}")
 
 
 def _causes(faults: Iterable[LoadFault]) -> list[tuple[LoadFault, str]]:
@@ -69,7 +70,10 @@ def newer_runtime(problem: Problem, first: str) -> Iterator[Reason]:
     cpu, version = problem.operator_lists.get(CPU.kind), problem.host.ort_version
     if cpu and cpu.registry.is_newer(version):
         known = cpu.registry.release(version).name
-        text = f"ONNX Runtime {version} is newer than autoep's operator lists, which end at {known}. It may run more."
+        text = (
+            f"ONNX Runtime {version} is newer than autoep's operator lists, which end at {known}, "
+            "so a provider may take more of this model than predicted."
+        )
         yield Reason(decision.NEWER_RUNTIME, first, "adjust", text)
 
 
@@ -78,8 +82,8 @@ def with_overridable_weights(decided: Decision, count: int | None) -> Decision:
     if not count:
         return decided
     text = (
-        f"The file lists {counted(count, 'weight')} among its inputs, so ONNX Runtime takes them for no constants and "
-        "cannot fold or prepack them. Remove them from graph.input, as its remove_initializer_from_input.py does."
+        f"The file lists {counted(count, 'weight')} among its inputs, so ONNX Runtime cannot fold or prepack them, "
+        "which slows the model. Remove them from graph.input, as ONNX Runtime's remove_initializer_from_input.py does."
     )
     if decided.fit_queries:
         return decided.with_notes(text)

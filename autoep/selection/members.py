@@ -214,10 +214,11 @@ def _with_settings(asked: Provider, settings: Mapping[str, Any]) -> Provider:
 
 
 def _cut_integers(config: Provider, named: Sequence[Lowering], situation: Situation) -> list[Lowering]:
-    if not hooks_for(config.kind).cuts_integers(config) or any("int64" in lowering.text for lowering in named):
+    if not hooks_for(config.kind).cuts_integers(config) or any(lowering.cuts_integers for lowering in named):
         return []
     has_wide_integers = situation.model.wide_integers in ("possible", "certain")
-    return [Lowering(f"{config.label} cuts int64 to 32 bits", "native", ())] if has_wide_integers else []
+    cut = Lowering(f"{config.label} cuts int64 to 32 bits", "native", (), cuts_integers=True)
+    return [cut] if has_wide_integers else []
 
 
 def _left_operators(member: Member) -> list[str]:

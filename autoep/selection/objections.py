@@ -32,7 +32,9 @@ def refusals(
             yield Objection(f"{name} needs ONNX Runtime {since}, and this host has {version}. Leave it out.", (name,))
         captures = value is True and traits.get("caller_only") == GRAPH_CAPTURE
         if captures and (flow := situation.model.control_flow):
-            yield Objection(f"A graph with {listing(flow)} cannot be captured. Leave out {name}.", (name,))
+            yield Objection(
+                f"This model has {listing(flow)}, so its graph cannot be captured. Leave out {name}.", (name,)
+            )
     if devices and device is None:
         index = hooks.device_index(config, devices)
         text = f"This host has no device {index}; its highest device_id is {len(devices) - 1}."
@@ -60,15 +62,15 @@ def too_low(lowerings: Iterable[Lowering], given: Mapping[str, object], level: P
         asked_for = level != "full" and any(name in given for name in lowering.options)
         if PRECISION_LEVELS.index(level) < PRECISION_LEVELS.index(lowering.needs) and not asked_for:
             text = f"{capitalized(lowering.text)}, which precision={level} rules out."
-            yield Objection(f"{text} It needs precision={lowering.needs}.", lowering.options)
+            yield Objection(f"{text} To allow that, give precision={lowering.needs}.", lowering.options)
 
 
 def lost_in_handover(config: Provider, situation: Situation) -> Iterator[Objection]:
     accepts, status = situation.request.accepts, status_of(config.kind, situation.host)
     if accepts != "session" and status and status.session_only:
-        yield Objection(f"No provider list reaches this plugin, which accepts={accepts} rules out.", ())
+        yield Objection(f"No provider list reaches the {config.label} plugin, which accepts={accepts} rules out.", ())
     if accepts == "names" and (needed := essential_options(config)):
-        yield Objection(f"It needs {listing(needed)}, and accepts=names passes on no options.", ())
+        yield Objection(f"{config.label} needs {listing(needed)}, and accepts=names passes on no options.", ())
 
 
 def essential_options(config: Provider) -> list[str]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from autoep.facts.host import Host
 from autoep.providers.specs import AZURE, SPEC_BY_ORT_NAME, short_name
-from autoep.providers.targets import CPU, Target, kind_of
+from autoep.providers.targets import CPU, Target, kind_of, label_of
 from autoep.rulebook.rule import Rule
 from autoep.selection import decision
 from autoep.selection.asked import Asked
@@ -12,6 +12,9 @@ from autoep.selection.availability import installed_kinds, is_emulated, missing_
 from autoep.selection.decision import Reason
 from autoep.selection.members import Member
 from autoep.selection.ranking import Ranking
+
+_CPU = "The CPU runs the model unless another provider is expected to do better."
+_CPU_ONLY = "This host has no accelerator that autoep can use, so the model runs on the CPU."
 
 
 def list_reasons(
@@ -25,8 +28,7 @@ def list_reasons(
     for device, target in missing_providers(host).items():
         text = f"{device.name} is idle. {obstacle(target, host)}"
         found.append(Reason(decision.UNAVAILABLE, target.kind, "exclude", text))
-    alone = "" if len(ranking.members) > 1 else ", and this host has no accelerator that autoep can use"
-    found.append(Reason(decision.CPU_BASELINE, CPU.kind, "offer", f"The CPU runs what no other provider takes{alone}."))
+    found.append(Reason(decision.CPU_BASELINE, CPU.kind, "offer", _CPU if len(ranking.members) > 1 else _CPU_ONLY))
     found += [_unconfigured(status.name) for status in host.providers if status.name not in SPEC_BY_ORT_NAME]
     return tuple(dict.fromkeys(found))
 
@@ -34,10 +36,10 @@ def list_reasons(
 def _from_caller(ranking: Ranking, asked: Asked, host: Host) -> Iterator[Reason]:
     wondered_about = {*installed_kinds(host), *(target.kind for target in missing_providers(host).values())}
     for member in ranking.chains[0][: len(asked.chain)]:
-        yield Reason(decision.REQUESTED, str(member.target), "offer", "The caller named it.")
+        yield Reason(decision.REQUESTED, str(member.target), "offer", f"You asked for {member.target.label}.")
     for target in sorted(asked.excluded, key=str):
         if target.kind in wondered_about:
-            yield Reason(decision.EXCLUDED, str(target), "exclude", "The caller excluded it.")
+            yield Reason(decision.EXCLUDED, str(target), "exclude", f"You excluded {target.label}.")
 
 
 def _from_rules(ranking: Ranking) -> Iterator[Reason]:
@@ -57,7 +59,7 @@ def _tails(ranking: Ranking) -> Iterator[Reason]:
     for chain in ranking.chains:
         for member in chain[1:-1]:
             if not member.offer:
-                text = f"It takes what {chain[0].target.label} leaves."
+                text = f"{member.target.label} runs the nodes that {chain[0].target.label} cannot."
                 yield Reason(decision.TAIL, str(member.target), "adjust", text)
 
 
@@ -71,7 +73,7 @@ def _absences(
     placed = {member.target for chain in ranking.chains for member in chain}
     is_placed = any(map(provider.covers, placed))
     if is_emulated(provider, host) and not is_placed:
-        text = f"It has only an emulator here, which is never chosen unasked. provider={provider.kind} runs it."
+        text = f"{provider.label} has only an emulator here, which runs only if you give provider={provider.kind}."
         return [Reason(decision.NOT_ALLOWED, provider.kind, "exclude", text)]
     barred = [
         Reason(decision.NOT_ALLOWED, str(member.target), "exclude", member.objection)
@@ -80,11 +82,11 @@ def _absences(
     ]
     if barred or explained or is_placed:
         return barred
-    return [Reason(decision.NOT_OFFERED, provider.kind, "exclude", _not_offered(members, rules))]
+    return [Reason(decision.NOT_OFFERED, provider.kind, "exclude", _not_offered(provider, members, rules))]
 
 
-def _not_offered(members: list[Member], rules: Sequence[Rule]) -> str:
-    text, misses = "No rule offers it for this model on this host.", []
+def _not_offered(provider: Target, members: list[Member], rules: Sequence[Rule]) -> str:
+    text, misses = f"No rule offers {provider.label} for this model on this host.", []
     for member in members:
         for rule in rules:
             if rule.effect == "offer" and rule.covers(member.target):
@@ -98,6 +100,8 @@ def _not_offered(members: list[Member], rules: Sequence[Rule]) -> str:
 
 
 def _unconfigured(name: str) -> Reason:
-    remote = name == AZURE
-    text = "It calls remote endpoints, and runs nothing here." if remote else "autoep has no config or rules for it."
+    if name == AZURE:
+        text = "Azure only calls remote endpoints, so it would run none of this model."
+    else:
+        text = f"{label_of(name)} is not a provider that autoep knows, so no rule offers it."
     return Reason(decision.NOT_OFFERED, short_name(name), "exclude", text)

@@ -16,6 +16,12 @@ from autoep.selection.problem import Problem
 from autoep.selection.routes import route_problem
 
 _NOTHING = Change()
+_MEANS = {
+    "shapes": "sizes for the dynamic axes (use your own)",
+    "cache_dir": "a cache folder",
+    "precision": "the device's own precision",
+    "goal": "efficiency as the goal",
+}
 
 
 class Tip(NamedTuple):
@@ -56,7 +62,7 @@ def _by_adapting(problem: Problem, head: str) -> Iterator[Tip]:
     if _may_adapt(problem) and (new_head := _head(problem, _NOTHING, by_route=True)) not in (None, head, str(CPU)):
         tip = _tip(str(new_head), _NOTHING, by_route=True)
         if not all(axis.pinnable for axis in problem.model.free_axes or ()):
-            tip = tip._replace(outcome=f"These axes cannot be pinned by name, but {tip.outcome}")
+            tip = tip._replace(outcome=f"This model's axes cannot be fixed by name, but {tip.outcome}")
         yield tip
 
 
@@ -116,8 +122,7 @@ def _tip(target: str, change: Change, quantizer: str | None = None, *, by_route:
         outcome = f"{label_of(target)} is tried on the sizes that your application uses, and kept where it wins"
         call = ", ".join(filter(None, ["path", "adapt=True", change.keywords]))
         return Tip(outcome + "".join(f", given {one}" for one in means), f"autoep.session({call})", target=target)
-    if change.arguments:
-        means.append("your own sizes in place of these" if "shapes" in change.arguments else "this")
+    means += (_MEANS[name] for name in change.arguments)
     verb = "can come" if change.export else "comes"  # the other export's graph has not been seen
     return Tip(f"{label_of(target)} {verb} first with {' and '.join(means)}", change.flags, change.keywords, target)
 
