@@ -26,7 +26,7 @@ from autoep.providers.specs import SPEC_BY_ORT_NAME, SPECS
 from autoep.providers.targets import CPU, kind_of
 from autoep.request import Request, checked_hints
 from autoep.selection.decision import EXCLUDED, REQUESTED, Candidate, Decision, Reason
-from autoep.selection.details import Details
+from autoep.selection.details import Details, NamedModel
 from autoep.selection.fallback import CallersChoices
 from autoep.selection.tips import Tip
 
@@ -76,6 +76,7 @@ class StoredPlan(TypedDict):
     request: NotRequired[StoredRequest | None]
     callers_choices: NotRequired[CallersChoices]
     verdicts: NotRequired[tuple[RouteVerdict, ...]]
+    models: NotRequired[tuple[NamedModel, ...]]
 
 
 def write_plan(state: PlanState) -> dict[str, Any]:
@@ -109,6 +110,8 @@ def write_plan(state: PlanState) -> dict[str, Any]:
         data["callers_choices"] = unstructure(held)
     if state.verdicts:
         data["verdicts"] = unstructure(state.verdicts)
+    if details.models:
+        data["models"] = unstructure([{"name": name, "hints": hints.to_dict()} for name, hints in details.models])
     return data
 
 
@@ -132,6 +135,7 @@ def read_plan(data: Mapping[str, Any]) -> PlanState:
         placement=stored.get("placement", FrozenDict()),
         tips=stored.get("what_if") or tuple(map(Tip, stored["tips"])),
         whole_request=bool(stored.get("request")),
+        models=stored.get("models", ()),
     )
     state = PlanState(
         decision,
