@@ -6,8 +6,9 @@ from typing import Any
 
 from autoep.facts.chain import Step
 from autoep.providers.session import NO_CPU_FALLBACK
-from autoep.providers.specs import CPU_NAME
+from autoep.providers.specs import CPU_NAME, SPECS
 from autoep.providers.targets import label_of
+from autoep.report.model import Report
 from autoep.selection.availability import status_of
 from autoep.selection.decision import Decision
 from autoep.selection.details import Details
@@ -35,6 +36,22 @@ def first_step(decision: Decision, details: Details) -> str:
     if details.models:
         return "Paste the last line into each model's InferenceSession(path, ...)."
     return "Paste the last line into InferenceSession(path, ...), or let autoep.session open it."
+
+
+def calls_at_once(report: Report) -> str | None:
+    """How to hold to the plan's concurrency, which no argument of `InferenceSession` can do."""
+    calls, wants_throughput = report.concurrency, report.request.goal == "throughput"
+    if calls is None:
+        return None
+    if any(step.provider in SPECS and SPECS[step.provider].runs_alone for step in report.providers):
+        return None  # a warning says so, and more
+    if calls == 1:
+        return "Run one call at a time. autoep.session queues the rest; in your own session, hold a lock around run."
+    how_many = f"{calls} calls at once, from as many threads" if wants_throughput else f"at most {calls} calls at once"
+    return (
+        f"Run {how_many}. autoep.session queues any more; "
+        f"in your own session, hold a threading.Semaphore({calls}) around run."
+    )
 
 
 def arguments_to_paste(providers: Sequence[Step], session_options: Mapping[str, Any]) -> str:

@@ -12,6 +12,7 @@ from autoep._support.text import printable
 from autoep.facts.shapes import sizes_text
 from autoep.providers.targets import label_of
 from autoep.report.model import Report
+from autoep.report.opening import calls_at_once
 from autoep.report.strip import HEIGHT, Strip
 from autoep.report.summary import host_summary, inputs_summary, model_summary, share_summary
 
@@ -49,6 +50,7 @@ def page(report: Report, strips: Sequence[Strip], anonymous: Callable[[str], str
         model=[model_summary(report.hints), inputs_summary(report.hints)],
         host=host_summary(report.host),
         reach=max((abs(reason.score) for reason in report.reasons), default=0) or 1,  # one scale for the whole page
+        calls=calls_at_once(report),
         strips=strips,
         strip_height=HEIGHT,
     )

@@ -8,7 +8,7 @@ from autoep.providers.targets import kind_of, label_of
 from autoep.report.layout import Line, Style, line, row, screen_rows, section
 from autoep.report.model import Report
 from autoep.report.not_used import not_used_in_full, not_used_within
-from autoep.report.opening import arguments_to_paste
+from autoep.report.opening import arguments_to_paste, calls_at_once
 from autoep.report.summary import fit_summary, host_rows, inputs_summary, model_summary, remark_row
 from autoep.report.trials import trial_lines
 from autoep.selection.decision import Reason
@@ -53,6 +53,8 @@ def _verdict(report: Report) -> Iterator[Line]:
         yield from _row("  Placement", f"{head} is predicted to take {fit_summary(report.fit)}.")
     if report.precision:
         yield from _row("  Precision", f"{report.precision}; --precision full avoids this.")
+    if calls := calls_at_once(report):
+        yield from _row("  Calls", calls)
     for warning in report.warnings:
         yield from _row("  Warning", warning, "warning")
 
