@@ -28,7 +28,7 @@ MUTANTS = [
     (
         "chains are not checked",
         SELECTION + "ranking.py",
-        "all(may_chain(wanted.kind, member.target.kind) for member in chain)",
+        "all(may_chain(kind, target.kind, version) for kind in kinds)",
         "True",
         FULL_HOST,
     ),
@@ -56,8 +56,8 @@ MUTANTS = [
     (
         "exclusions are ignored",
         SELECTION + "ranking.py",
-        "by_caller or bool(member.exclusions)",
-        "by_caller",
+        "_is_excluded_by_caller(member, asked) or bool(member.exclusions)",
+        "_is_excluded_by_caller(member, asked)",
         LAWS + "4_exclusion_beats_score_and_scores_descend",
     ),
     (

@@ -14,7 +14,7 @@ from autoep.report.trials import trial_lines
 from autoep.selection.decision import Reason
 
 _COLUMN = 14
-_MOST_ROWS = 26  # of a screen of 30; the rest is for the line to paste, which wraps, and for what a command adds
+_MOST_ROWS = 28  # of a screen of 30; the rest is for what a command adds
 
 
 def explanation(report: Report, *, verbose: bool) -> list[Line]:
@@ -28,9 +28,16 @@ def explanation(report: Report, *, verbose: bool) -> list[Line]:
     elif trials:  # they tell of the other providers
         others = []
     else:
-        others = not_used_within(report, _MOST_ROWS - screen_rows(_spaced([verdict, tips, decided_on])) - 1)
+        others = not_used_within(report, _rows_left(report, [verdict, tips, decided_on]))
     blocks = [verdict, trials, tips, remembered, others, decided_on, *(_details(report) if verbose else ())]
     return [*_spaced(blocks), line(("literal", arguments_to_paste(report.providers, report.session_options)))]
+
+
+def _rows_left(report: Report, blocks: Iterable[list[Line]]) -> int:
+    """The room for one more block. Cache folders do not count, so that what is told is the same wherever they lie."""
+    providers = [step.with_values(dict.fromkeys(report.caches, "")) for step in report.providers]
+    last = line(("literal", arguments_to_paste(providers, report.session_options)))
+    return _MOST_ROWS - screen_rows([*_spaced(blocks), line(), last])
 
 
 def _spaced(blocks: Iterable[list[Line]]) -> list[Line]:

@@ -97,9 +97,9 @@ def test_the_explanation_is_verdict_first_one_screen_and_ends_with_a_line_to_pas
     plan = autoep.select(encoder(), host=host, shapes=shapes, cache_dir=tmp_path / odd)
     first, *middle, last = plan.explain().split("\n")
     assert first.startswith("Use  ")
-    assert len(middle) <= 34
+    assert len(middle) <= 28
     assert max(map(len, middle)) <= 100
-    assert ast.literal_eval(last.removeprefix("providers=")) == plan
+    assert ast.literal_eval(last.removeprefix("providers=").partition(", sess_options=")[0]) == plan
 
 
 def test_a_list_edited_with_bare_names_still_explains_itself():
@@ -114,14 +114,14 @@ def test_a_list_edited_with_bare_names_still_explains_itself():
 @pytest.mark.parametrize(
     ("model", "arguments", "why"),
     [
-        (cnn(), {"host": "linux-tensorrt", "exclude": "cuda,trt"}, "Not CUDA. The caller excluded it."),
+        (cnn(), {"host": "linux-tensorrt", "exclude": "cuda,trt"}, "Not CUDA. You excluded CUDA."),
         (cnn(), {"host": "apple-m2", "goal": "startup"}, "Not Core ML. Without a cache folder"),
-        (encoder(), {"host": "apple-m2", "goal": "startup"}, "Not Core ML. With free axes"),
+        (encoder(), {"host": "apple-m2", "goal": "startup"}, "Not Core ML. This model has dynamic axes"),
     ],
     ids=["excluded", "outscored", "ruled out"],
 )
 def test_the_reason_for_the_cpu_is_the_one_that_decided(model, arguments, why):
-    assert autoep.select(model, **arguments).explain().split("\n")[1].removeprefix("  Why").strip().startswith(why)
+    assert autoep.select(model, **arguments).explain().split("\n")[2].removeprefix("  Why").strip().startswith(why)
 
 
 def test_a_rule_whose_option_was_overridden_is_not_given_as_a_reason():
@@ -133,4 +133,4 @@ def test_a_rule_whose_option_was_overridden_is_not_given_as_a_reason():
 
 def test_sizes_that_cannot_be_pinned_are_pointed_out():
     plan = autoep.select(cnn("?,3,?,?"), host="apple-m2", shapes={"x": [1, 3, 64, 64]})
-    assert "cannot be pinned" in plan.explain()
+    assert "cannot be fixed by name" in plan.explain()

@@ -97,5 +97,5 @@ def test_a_huge_graph_gives_few_runs_and_keeps_a_lone_cut():
 def test_a_forced_provider_is_not_shown_as_ruled_out(save, page):
     found = page(save(cnn()), "--host", "linux-cuda", "--provider", "cuda", "--exclude", "cuda")
     verdict, ruled_out = found.text.split("Ruled out")
-    assert "DespiteThe caller excluded it." in verdict
-    assert "The caller excluded it." not in ruled_out
+    assert "DespiteYou excluded CUDA." in verdict
+    assert "You excluded CUDA." not in ruled_out

@@ -11,7 +11,7 @@ from autoep.report.trials import trial_lines
 
 @pytest.mark.parametrize(
     ("cost", "heading", "figure"),
-    [(52e6, "by peak memory", "52 MB"), (0.002, "by time a call, since memory was not read", "2 ms")],
+    [(52e6, "by peak memory", "52 MB"), (0.002, "by latency, since memory was not read", "2 ms")],
 )
 def test_under_the_memory_goal_the_heading_has_the_unit_of_the_bars(cost, heading, figure):
     chain = (Step("cpu", "CPUExecutionProvider", FrozenDict()),)

@@ -105,7 +105,7 @@ def test_free_image_sizes_are_flagged_and_no_search_mode_is_forced():
     """https://github.com/docling-project/docling/issues/4167, https://github.com/PaddlePaddle/PaddleOCR/pull/17970
     and https://github.com/immich-app/immich/issues/23462"""
     model = cnn("1,3,h,w")
-    assert "search for convolution kernels, and memory" in said(model, "linux-cuda")
+    assert "a kernel search and memory" in said(model, "linux-cuda")
     assert autoep.select(model, host="linux-cuda")[0][1] == {}
     assert "search for" not in said(model, "linux-cuda", shapes=PINS)
     assert session_settings(model, "linux-cuda", goal="memory")["enable_mem_pattern"] is False
@@ -128,7 +128,7 @@ def test_pinning_changes_the_answer_and_the_explanation_says_so(host, pinned):
 def test_free_inputs_with_fixed_outputs_are_a_core_ml_hazard():
     """https://github.com/haofanwang/inswapper/issues/20"""
     model = parse("(float[1,3,h,w] x) => (float[1,8,30,30] y) { y = Conv(x, k) }", k=weight(8, 3, 3, 3))
-    assert "outputs are declared fixed" in said(model, "apple-m2")
+    assert "declares fixed outputs" in said(model, "apple-m2")
 
 
 def test_intels_npu_gets_no_free_axes():
@@ -161,7 +161,7 @@ def test_dynamic_int8_stays_off_cuda_and_is_pointed_to_the_float_model():
         q, s, z = DynamicQuantizeLinear(x) m = MatMulInteger(q, w, z) f = Cast<to=1>(m) y = Mul(f, s) }"""
     model = parse(text, w=np.ones((512, 512), np.int8))
     assert head(model, "linux-cuda") == "cpu"
-    assert "Give it the float model" in said(model, "linux-cuda")
+    assert "Use the float model" in said(model, "linux-cuda")
 
 
 def test_support_depends_on_the_opset_and_the_version():
@@ -194,7 +194,7 @@ def test_graph_capture_is_never_turned_on(host, tmp_path):
     plan = autoep.select(cnn(), host=host, cache_dir=tmp_path, precision="fast")
     options = [pair for each in (plan, *plan.alternatives) for step in each.provider_options for pair in step.items()]
     assert {value for key, value in options if "graph" in key.lower()} <= {"0"}
-    with pytest.raises(autoep.AutoEPError, match="with If cannot be captured"):
+    with pytest.raises(autoep.AutoEPError, match="has If, so its graph cannot be captured"):
         autoep.select(ModelHints(control_flow=("If",)), host=host, provider=Cuda(enable_cuda_graph=True))
 
 
@@ -281,7 +281,7 @@ def test_mlprogram_gets_no_free_axes():
     assert "MLProgram" not in str([plan, *plan.alternatives])
     layout = cut_by("GridSample", 1, shape="n,32,64,64", extra=", grid", grid=weight(1, 64, 64, 2))  # as was reported
     assert autoep.select(layout, host=host, hints={"size_mb": 170}).alternatives == []
-    assert "aborted the whole process" in said(cnn("n,3,64,64"), host, provider="coreml-gpu")
+    assert "abort the whole process" in said(cnn("n,3,64,64"), host, provider="coreml-gpu")
 
 
 def test_directml_is_kept_from_a_known_failure_and_from_overlapping_runs():
@@ -323,4 +323,4 @@ def test_the_arena_strategy_is_left_alone():
 
 def test_a_slow_first_run_is_announced():
     """https://github.com/blakeblackshear/frigate/pull/22685"""
-    assert "compiles for minutes at every start" in said(cnn(), "linux-migraphx")
+    assert "compiles this model for minutes at every start" in said(cnn(), "linux-migraphx")

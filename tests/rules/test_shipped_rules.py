@@ -309,7 +309,7 @@ def test_an_offer_can_stand_despite_an_exclusion_which_is_still_reported(save):
     )
     plan = autoep.select(FREE, host="apple-m2", rules=rules)
     assert plan == [ANE, CPU]
-    assert "Despite     With free axes" in plan.explain()
+    assert "Despite     This model has dynamic axes" in plan.explain()
 
 
 @pytest.mark.parametrize(("version", "is_saved"), [("1.24.1", False), ("1.31.1", False), ("1.32.0", True)])

@@ -52,7 +52,8 @@ def test_each_failed_head_is_logged_once_and_the_cpu_comes_last(caplog, capfd, t
     session = autoep.session(cnn(), host=on_this_runtime("linux-tensorrt"), cache_dir=tmp_path)
     assert [text.partition(" failed.")[0] for text in warnings_of(caplog)] == ["TensorRT", "CUDA"]
     assert session.plan.names == session.get_providers() == [CPU]
-    assert session.plan.explain().startswith("Use  CPU   (as a fallback)\n  Why         Not TensorRT. It failed.")
+    assert session.plan.explain().startswith("Use  CPU   (as a fallback)\n")
+    assert "\n  Why         Not TensorRT. TensorRT failed." in session.plan.explain()
     assert capfd.readouterr().out == ""
 
 

@@ -57,7 +57,7 @@ def test_several_models_get_a_chain_that_none_excludes():
     plan = autoep.select([cnn(), encoder()], host="apple-m2")
     assert plan == [CPU]
     assert plan.alternatives == []
-    assert "For model 2: With free axes" in plan.explain()
+    assert "For model 2: This model has dynamic axes" in plan.explain()
     assert pickle.loads(pickle.dumps(plan)).to_dict() == plan.to_dict()
 
 

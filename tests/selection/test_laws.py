@@ -125,7 +125,7 @@ def test_4_the_callers_provider_beats_exclusion_which_is_still_reported(call, ki
 @given(calls())
 def test_5_every_provider_on_the_host_has_a_reason(call):
     plan = autoep.select(**call)
-    reasons, text = plan.to_dict()["reasons"], plan.explain()
+    reasons, text = plan.to_dict()["reasons"], " ".join(plan.explain(verbose=True).split())
     for status in call["host"].providers:
         target = find_target(status.name)
         kind = short_name(status.name)

@@ -92,11 +92,11 @@ def test_a_chain_gains_the_provider_for_what_its_head_leaves():
 )
 def test_the_caller_still_has_the_last_word_and_is_warned(arguments):
     assert autoep.select(BFLOAT16, host="linux-cuda", **arguments).names == ["CPUExecutionProvider"]
-    assert "It needs CUDA, which is left out." in problems(BFLOAT16, "linux-cuda", **arguments)
+    assert "without CUDA, which this chain leaves out." in problems(BFLOAT16, "linux-cuda", **arguments)
 
 
 def test_full_precision_still_holds():
-    assert "It needs TensorRT" in problems(tensorrt_plugin(), "linux-tensorrt", precision="full")
+    assert "without TensorRT" in problems(tensorrt_plugin(), "linux-tensorrt", precision="full")
 
 
 def test_several_models_share_the_chain_that_one_of_them_needs(save):
