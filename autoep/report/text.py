@@ -9,18 +9,32 @@ from autoep.report.layout import Line, Style, line, row, screen_rows, section
 from autoep.report.model import Report
 from autoep.report.not_used import not_used_in_full, not_used_within
 from autoep.report.opening import arguments_to_paste, calls_at_once
-from autoep.report.summary import fit_summary, host_rows, inputs_summary, model_summary, remark_row
+from autoep.report.summary import fit_summary, host_rows, host_summary, inputs_summary, model_summary, remark_row
 from autoep.report.trials import trial_lines
 from autoep.selection.decision import Reason
 
 _COLUMN = 14
-_MOST_ROWS = 28  # of a screen of 30; the rest is for what a command adds
+_SCREEN = 30
+_MOST_ROWS = 28  # the rest of the screen is for what a command adds
 
 
 def explanation(report: Report, *, verbose: bool) -> list[Line]:
     """The report in full, or with as many reasons against the other providers as fit a screen."""
-    verdict, tips = list(_verdict(report)), section("Would change this", _tips(report))
-    decided_on = list(_decided_on(report))
+    lines = _explanation(report, verbose=verbose, brief=False)
+    if (
+        verbose
+        or report.trials
+        or report.verdicts
+        or screen_rows([*lines[:-1], _last_line_to_count(report)]) <= _SCREEN
+    ):
+        return lines
+    return _explanation(report, verbose=False, brief=True)
+
+
+def _explanation(report: Report, *, verbose: bool, brief: bool) -> list[Line]:
+    """`brief` leaves out what the reader knows or has been told: the inputs, a named host's parts, a tip's Python."""
+    verdict, tips = list(_verdict(report)), section("Would change this", _tips(report, brief=brief))
+    decided_on = list(_decided_on(report, brief=brief))
     remembered = section("Remembered for session(adapt=True), and not followed here", _verdicts(report))
     trials = trial_lines(report.trials, report.request.goal) if report.trials else []
     if verbose:
@@ -34,10 +48,14 @@ def explanation(report: Report, *, verbose: bool) -> list[Line]:
 
 
 def _rows_left(report: Report, blocks: Iterable[list[Line]]) -> int:
-    """The room for one more block. Cache folders do not count, so that what is told is the same wherever they lie."""
+    """The room for one more block."""
+    return _MOST_ROWS - screen_rows([*_spaced(blocks), line(), _last_line_to_count(report)])
+
+
+def _last_line_to_count(report: Report) -> Line:
+    """Cache folders do not count, so that what is told is the same wherever they lie."""
     providers = [step.with_values(dict.fromkeys(report.caches, "")) for step in report.providers]
-    last = line(("literal", arguments_to_paste(providers, report.session_options)))
-    return _MOST_ROWS - screen_rows([*_spaced(blocks), line(), last])
+    return line(("literal", arguments_to_paste(providers, report.session_options)))
 
 
 def _spaced(blocks: Iterable[list[Line]]) -> list[Line]:
@@ -66,15 +84,19 @@ def _verdict(report: Report) -> Iterator[Line]:
         yield from _row("  Warning", warning, "warning")
 
 
-def _decided_on(report: Report) -> Iterator[Line]:
+def _decided_on(report: Report, *, brief: bool) -> Iterator[Line]:
     for model in report.models:
         yield from _row("Model", model.name, "strong")
         yield from _row("", model_summary(model.hints))
     if not report.models:
-        about_model = filter(None, (report.model_name, model_summary(report.hints), inputs_summary(report.hints)))
+        inputs = "" if brief else inputs_summary(report.hints)
+        about_model = filter(None, (report.model_name, model_summary(report.hints), inputs))
         for index, text in enumerate(about_model):
             yield from _row("" if index else "Model", text, "strong")
-    yield from host_rows(report.host, _COLUMN)
+    if brief and report.host.name:
+        yield from _row("Host", host_summary(report.host)[0], "strong")
+    else:
+        yield from host_rows(report.host, _COLUMN)
     if variables := report.request.from_environment:
         yield from _row("Environment", ", ".join(f"{name}={value}" for name, value in variables.items()), "strong")
 
@@ -85,11 +107,12 @@ def _verdicts(report: Report) -> Iterator[Line]:
         yield from _row("", verdict.summary, column=4)
 
 
-def _tips(report: Report) -> Iterator[Line]:
+def _tips(report: Report, *, brief: bool) -> Iterator[Line]:
     for tip in report.tips:
         if tip.to_type:
             yield from _row("", f"{tip.outcome}:", column=2)
-            yield from (line(("plain", "    "), ("literal", text)) for text in (tip.to_type, tip.in_python) if text)
+            ways = (tip.to_type,) if brief else (tip.to_type, tip.in_python)
+            yield from (line(("plain", "    "), ("literal", text)) for text in ways if text)
         else:
             yield line(("literal", f"  {tip.outcome}"))
 

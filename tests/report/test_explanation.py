@@ -44,6 +44,12 @@ def test_the_explanation_fits_one_screen(host):
     assert max(rows.values()) <= SCREEN - FOR_THE_COMMAND, rows
 
 
+def test_a_long_verdict_with_tips_still_fits():
+    plan = autoep.select(cnn("n,3,h,w"), host="ryzen-ai", hints={"macs": 10**10})
+    assert plan.names[0] == "DmlExecutionProvider"
+    assert rows_on_a_screen(plan.explain()) <= SCREEN
+
+
 def test_what_is_left_out_to_fit_is_owned_up_to_and_is_in_verbose():
     plan = autoep.select(MODELS["text"], host="windows-rtx")
     assert "--verbose gives every reason" in said(plan)
