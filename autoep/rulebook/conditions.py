@@ -21,8 +21,9 @@ class Condition(NamedTuple):
     operand: Any
 
     def holds(self, situation: Situation) -> bool | None:
-        fact = FACTS[self.fact]
-        value = fact.read(situation)
+        return self.holds_for(FACTS[self.fact].read(situation))
+
+    def holds_for(self, value: Any) -> bool | None:
         if self.test == "known":
             return bool((value is not None) == self.operand)
         if value is None:
@@ -31,7 +32,7 @@ class Condition(NamedTuple):
             return bool(bool(value) == self.operand)
         if self.test == "has":
             return not {name.lower() for name in self.operand}.isdisjoint(map(str.lower, value))
-        key = _sort_key(fact)
+        key = _sort_key(FACTS[self.fact])
         if self.test == "is":
             return key(value) in map(key, self.operand)
         return bool(_BOUNDS[self.test](key(value), key(self.operand)))

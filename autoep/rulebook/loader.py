@@ -1,22 +1,25 @@
 """Rule files to checked rules, with users' files laid over the shipped table."""
 
 import os
+import tomllib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from autoep._support.files import StrPath, read_shipped, read_toml, shipped_rules
+from autoep._support.files import StrPath, decode, opened, read_small_file, read_toml, shipped_rules
 from autoep._support.structuring import Mistakes, check_format
 from autoep._support.text import printable, quoted, unknown
 from autoep.errors import InputError, UsageError
 from autoep.providers.specs import SPECS
 from autoep.providers.targets import CPU
 from autoep.rulebook.rule import Rule
+from autoep.rulebook.sections import without_examples
 from autoep.rulebook.tables import read_rule
 
 RULES_FORMAT = 1
+FILE_KEYS = ("format", "rule", "example")
 
 _MOST_MISTAKES = 100  # finding the nearest name for each takes time
 
@@ -35,7 +38,8 @@ def load_rules(paths: StrPath | Sequence[StrPath] | None = None) -> Rules:
     for path in paths if isinstance(paths, list | tuple) else [paths]:
         if not isinstance(path, str | os.PathLike):
             raise UsageError(f"rules must be the path of a TOML file, or a list of them; got {quoted(path)}.")
-        rules |= _read_document(read_toml(path, "rule file"), path, rules, source=os.fspath(path))
+        text, _ = decode(read_small_file(path, "rule file"), path, "rule file")
+        rules |= _read_document(_parse(text, path), path, rules, source=os.fspath(path))
     return Rules(rule for _, rule in sorted(rules.items()) if rule)
 
 
@@ -51,7 +55,26 @@ def shipped_rules_for(kinds: Iterable[str]) -> Rules:
 
 @cache
 def shipped_file(path: Path) -> tuple[Rule, ...]:
-    return tuple(filter(None, _read_document(read_shipped(path), path, {}, source=None).values()))
+    with opened(path, "file of the shipped rules") as file:
+        text = file.readall().decode()
+    return tuple(filter(None, _read_document(_parse(text, path), path, {}, source=None).values()))
+
+
+def refuse_mistakes(path: StrPath, found: Iterable[str]) -> None:
+    """Raise one error that lists a file's mistakes, if it has any."""
+    shown, mistakes = printable(os.fspath(path)), list(islice(found, _MOST_MISTAKES + 1))
+    if len(mistakes) > _MOST_MISTAKES:
+        raise InputError("\n  ".join([f"{shown} has over {_MOST_MISTAKES} mistakes. The first:", *mistakes[:-1]]))
+    if mistakes:
+        count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
+        raise InputError("\n  ".join([f"{shown} has {count}:", *mistakes]))
+
+
+def _parse(text: str, path: StrPath) -> dict[str, Any]:
+    try:
+        return tomllib.loads(without_examples(text))
+    except (ValueError, RecursionError):  # the whole file tells whether that is a mistake, and on which line
+        return read_toml(path, "rule file")
 
 
 @cache
@@ -68,18 +91,13 @@ def _read_document(document: Mapping[str, Any], path: StrPath, earlier: RulesByI
         check_format(document.get("format", 1), RULES_FORMAT)
     except Mistakes as error:
         raise InputError(f"{shown}: {error}") from None
-    mistakes = list(islice(_read_into(rules, document, earlier, source), _MOST_MISTAKES + 1))
-    if len(mistakes) > _MOST_MISTAKES:
-        raise InputError("\n  ".join([f"{shown} has over {_MOST_MISTAKES} mistakes. The first:", *mistakes[:-1]]))
-    if mistakes:
-        count = f"{len(mistakes)} mistakes" if len(mistakes) > 1 else "a mistake"
-        raise InputError("\n  ".join([f"{shown} has {count}:", *mistakes]))
+    refuse_mistakes(path, _read_into(rules, document, earlier, source))
     return rules
 
 
 def _read_into(rules: RulesById, document: Mapping[str, Any], earlier: RulesById, source: str | None) -> Iterator[str]:
     """Add the document's rules to `rules`, and yield each mistake."""
-    yield from (unknown("key", key, ("format", "rule")) for key in document if key not in ("format", "rule"))
+    yield from (unknown("key", key, FILE_KEYS) for key in document if key not in FILE_KEYS)
     tables = document.get("rule", [])
     if not isinstance(tables, list) or not all(isinstance(table, dict) for table in tables):
         yield "start each rule with [[rule]], in double brackets."
@@ -94,6 +112,9 @@ def _read_into(rules: RulesById, document: Mapping[str, Any], earlier: RulesById
         except Mistakes as error:
             rules[name] = None
             yield from (f"rule {printable(name)}: {line}" for line in error.lines())
+        except RecursionError:  # dotted keys nest without limit
+            rules[name] = None
+            yield f"rule {printable(name)}: its keys nest too deeply."
     known = {**earlier, **rules}
     for rule in filter(None, rules.values()):
         # What tune saved must open even if a later table has dropped one of these.

@@ -1,13 +1,14 @@
 """The facts that a rule's conditions can read."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from functools import partial
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from autoep._support.structuring import structure
 from autoep.facts.fit import Fit
 from autoep.facts.host import ARCH_SPELLINGS, Arch, CpuFeature, Device, DeviceKind, System
 from autoep.facts.shapes import fits_a_profile, is_static
-from autoep.facts.tasks import Modality, task_name
+from autoep.facts.tasks import MODALITY_OF, Modality, task_name
 from autoep.facts.traits import Architecture, AxisRole, Precision, WideIntegers
 from autoep.facts.workload import Accepts, Goal, PrecisionLevel
 from autoep.providers.targets import target_named
@@ -24,7 +25,15 @@ class Fact(NamedTuple):
 
 
 def _one_of(kind: object) -> Callable[[object], object]:
-    return lambda name: structure(name, kind)
+    return partial(structure, kind=kind)
+
+
+def choices_of(fact: str) -> tuple[str, ...]:
+    """Every name that a fact can have; empty if it can have any."""
+    spell = FACTS[fact].spell
+    if isinstance(spell, partial):
+        return get_args(spell.keywords["kind"])
+    return {"host.arch": get_args(Arch), "model.task": tuple(MODALITY_OF)}.get(fact, ())
 
 
 def _arch(name: object) -> object:
