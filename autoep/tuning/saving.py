@@ -19,7 +19,8 @@ from autoep._support.files import StrPath, decode, read_small_file, write_whole
 from autoep._support.structuring import check_format
 from autoep._support.text import printable, quoted
 from autoep.errors import AutoEPError, InputError, UsageError
-from autoep.rulebook.loader import RULES_FORMAT
+from autoep.rulebook.loader import FILE_KEYS, RULES_FORMAT
+from autoep.rulebook.sections import examples_as_comments, examples_restored
 from autoep.tuning.binding import Table, is_part_of
 
 _BYTE_ORDER_MARK = "\ufeff"
@@ -78,10 +79,10 @@ def _updated(text: str, tables: Sequence[Table]) -> str:
     rules = before.get("rule", [])
     ids = [table["id"] for table in tables]
     earlier = [index for index, rule in enumerate(rules) if is_part_of(ids[0], rule.get("id")) or rule.get("id") in ids]
-    if not before.keys() <= {"format", "rule"} or not all(map(_looks_like_a_rule, rules)):
+    if not before.keys() <= set(FILE_KEYS) or not all(map(_looks_like_a_rule, rules)):
         raise ValueError("it holds something else")
 
-    document = tomlkit.parse(text.rstrip("\n") + "\n")
+    document = _parsed(text.rstrip("\n") + "\n")
     listed = document.get("rule")
     if isinstance(listed, Array):  # rule = [{ ... }], which [[rule]] cannot follow
         for index in reversed(earlier):
@@ -94,10 +95,20 @@ def _updated(text: str, tables: Sequence[Table]) -> str:
     else:
         updated = document.as_string() + "".join(map(_spelled, tables))
 
+    updated = examples_restored(updated)
+    if tomllib.loads(updated).get("example") != before.get("example"):
+        raise ValueError("an example would be lost")
     others = [rule for index, rule in enumerate(rules) if index not in earlier]
     if _by_id(tomllib.loads(updated)["rule"]) != _by_id([*others, *tables]):
         raise ValueError("a rule would be lost")
     return updated
+
+
+def _parsed(text: str) -> tomlkit.TOMLDocument:
+    try:
+        return tomlkit.parse(examples_as_comments(text))
+    except TOMLKitError:  # a line of an example's array looked like a header
+        return tomlkit.parse(text)
 
 
 def _looks_like_a_rule(table: Mapping[str, Any]) -> bool:
