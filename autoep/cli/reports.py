@@ -42,7 +42,7 @@ def hints_report(name: str, hints: ModelHints) -> list[Line]:
         *_row("Size", f"{megabytes(hints.size_mb or 0)}, {magnitude(hints.parameters or 0)} parameters"),
         *_rows("Inputs", map(_tensor, hints.inputs or ())),
         *_rows("Outputs", map(_tensor, hints.outputs or ())),
-        *_rows("Free axes", dict.fromkeys(map(_axis, hints.free_axes or ()))),
+        *_rows("Dynamic axes", dict.fromkeys(map(_axis, hints.free_axes or ()))),
         *_row("Operators", f"{hints.node_count:,} nodes: {_counts(hints.operators, 12)}"),
         *(text_line for label, names in special.items() if names for text_line in _row(label, listing(names, 12))),
         *_row("Opsets", _counts(hints.opsets, 6)),
@@ -86,7 +86,7 @@ def _tensor(tensor: TensorInfo) -> str:
 
 def _axis(axis: FreeAxis) -> str:
     name = axis.name if axis.name and axis.name != "?" else f"axis {axis.index} of {axis.input}"
-    return f"{name}: {axis.role or 'role unknown'}, {'can' if axis.pinnable else 'cannot'} be pinned"
+    return f"{name}: {axis.role or 'role unknown'}, {'can' if axis.pinnable else 'cannot'} be given a fixed size"
 
 
 def _precision(precision: str | None, facts: Quantization | None) -> str | None:

@@ -76,7 +76,7 @@ def test_inspect_shows_each_hint_with_its_evidence(save):
     expected = [
         *hints.evidence.values(),
         "text-embedding",
-        "sequence_length: sequence, can be pinned",
+        "sequence_length: sequence, can be given a fixed size",
         hints.fingerprint,
     ]
     assert [words for words in expected if words not in text] == []
