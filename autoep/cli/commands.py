@@ -9,7 +9,6 @@ from autoep import api
 from autoep._support.files import write_whole
 from autoep._support.text import printable
 from autoep._version import __version__
-from autoep.arguments import fill_from_environment
 from autoep.cli import flags
 from autoep.cli.arguments import parse_shapes
 from autoep.cli.cache import cache
@@ -17,13 +16,11 @@ from autoep.cli.doctor import doctor
 from autoep.cli.explain import explain
 from autoep.cli.flags import Flags
 from autoep.cli.output import show, show_json
-from autoep.cli.reports import hints_report, host_report, rules_report
+from autoep.cli.reports import hints_report, host_report
+from autoep.cli.rules import rules_commands
 from autoep.cli.tune import tune
 from autoep.errors import AutoEPError, InputError, UsageError
 from autoep.host.lookup import find_host
-from autoep.report.layout import line
-from autoep.rulebook.conditions import never_true
-from autoep.rulebook.loader import load_rules
 from autoep.runtime.example import example_model
 
 
@@ -49,13 +46,13 @@ def main() -> None:
     autoep explain model.onnx                   what to use here, and why
     autoep explain model.onnx --host apple-m2   what a Mac would get
     autoep tune model.onnx                      what is really fastest here
-    autoep doctor                               which providers work, and how to mend the others
+    autoep doctor                               which providers work, and how to fix the others
 
     Exit status: 0 on success, 1 for a bad model, rule file or host, 2 for bad usage.
     """
 
 
-for command in (explain, tune, doctor, cache):
+for command in (explain, tune, doctor, cache, rules_commands):
     main.add_command(command)
 
 
@@ -82,48 +79,6 @@ def show_host(host: str | None, as_json: bool) -> None:
         show_json(found.to_dict())
     else:
         show(host_report(found))
-
-
-@main.group("rules")
-def rules_commands() -> None:
-    """List the rules, or check a file of your own."""
-
-
-@rules_commands.command("list")
-@flags.rules
-@flags.as_json
-def list_rules(rules: Flags, as_json: bool) -> None:
-    """List the rules in force: the shipped table, under --rules or AUTOEP_RULES."""
-    chosen, _ = fill_from_environment({"rules": rules or None})
-    table = load_rules(chosen["rules"])
-    if as_json:
-        show_json([rule.to_dict() for rule in table])
-    else:
-        show(rules_report(table))
-
-
-@rules_commands.command("check")
-@click.argument("file")
-@flags.as_json
-def check_rules(file: str, as_json: bool) -> None:
-    """Report every mistake in a rule file."""
-    table = load_rules(file)
-    own = [rule for rule in table if rule.source]
-    off = sorted({rule.id for rule in load_rules()} - {rule.id for rule in table})
-    dead = [
-        f"rule {rule.id} never fires: no {fact} is within its bounds." for rule in own for fact in never_true(rule.when)
-    ]
-    for warning in dead:
-        click.echo(f"Warning: {printable(warning)}", err=True)
-    if as_json:
-        show_json({"rules": [rule.to_dict() for rule in own], "switched_off": off, "warnings": dead})
-    else:
-        show(
-            [
-                line(("verdict", "OK"), ("plain", f"  {file}: {len(own)} in force, {len(off)} switched off")),
-                *rules_report(own),
-            ]
-        )
 
 
 @main.command()

@@ -31,5 +31,9 @@ def loaded(tables):
     return autoep.load_rules(path)
 
 
+def adjusting(name, *lines, target="cuda"):
+    return f'[[rule]]\nid = "{name}"\ntarget = "{target}"\neffect = "adjust"\n' + "".join(f"{line}\n" for line in lines)
+
+
 def switched_off(rule_id):
     return {"id": rule_id, "enabled": False}

@@ -1,0 +1,95 @@
+"""One `[[example]]`: reading it, running it and writing it."""
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from autoep._support.files import StrPath
+from autoep._support.structuring import Checklist, structure
+from autoep._support.text import listing, printable, unknown
+from autoep.errors import AutoEPError
+from autoep.plan.plan import state_of
+from autoep.providers.targets import CPU, Target, find_target, targets_named
+from autoep.rulebook.loader import Rules, load_rules
+from autoep.rulebook.situation import situation_of
+from autoep.selection.decision import Decision
+from autoep.selection.problem import Problem
+from autoep.testing.calls import CALL_KEYS, Call, plan_of, problems_of, toml_of
+from autoep.testing.laws import breaches
+
+_OWN_KEYS = ("name", "expect", "never")
+
+
+class Example(NamedTuple):
+    name: str
+    problems: list[Problem]  # one for each model
+    expect: list[Target]  # the head is one of these, if there are any
+    never: list[Target]
+
+    def failure(self) -> str | None:
+        """Why the example fails; None if it passes."""
+        try:
+            plan = plan_of(self.problems)
+        except AutoEPError as error:
+            return f"select fails: {error}"
+        decision = state_of(plan).decision
+        # Every chain ends with the CPU, so that counts only where it stands alone.
+        chain = list(filter(None, map(find_target, decision.chosen.targets[:-1]))) or [CPU]
+        shown = listing(decision.chosen.targets)
+        if self.expect and not any(target.covers(chain[0]) for target in self.expect):
+            return f"expected {' or '.join(map(str, self.expect))} first, and the chain is {shown}.{_why(decision)}"
+        if banned := [member for member in chain if any(target.covers(member) for target in self.never)]:
+            return f"expected no {listing(banned)}, and the chain is {shown}.{_why(decision)}"
+        return " ".join(map(str, breaches(plan))) or None
+
+
+def read_example(table: Mapping[str, Any], name: str, path: StrPath, rules: Rules) -> Example:
+    """An example in the rule file at `path`. Raises `Mistakes` with everything that is wrong in it."""
+    checklist, folder, problems = Checklist(), Path(path).parent, list[Problem]()
+    expect, never = list[Target](), list[Target]()
+    for key in table:
+        with checklist.at(key):
+            if key not in _OWN_KEYS and key not in CALL_KEYS:
+                raise ValueError(unknown("key", key, (*_OWN_KEYS, *CALL_KEYS)))
+    with checklist.at("name"):
+        structure(table.get("name", ""), str)
+    with checklist.at("expect"):
+        if "expect" in table:
+            expect = targets_named(structure(table["expect"], str))
+        elif not table.get("never"):
+            raise ValueError('say what should come first, as in expect = "cpu", or give never = "cuda".')
+    with checklist.at("never"):
+        never = [target for written in _texts(table.get("never", [])) for target in targets_named(written)]
+    with checklist.at("rules"):
+        if "rules" in table:
+            rules = _laid_over([folder / other for other in _texts(table["rules"])], path)
+    with checklist.at():
+        problems = problems_of(dict(table), rules, folder)
+        if len(problems) == 1:
+            situation_of(problems[0].model, problems[0].host, problems[0].request)  # refuses shapes that do not fit
+    checklist.finish(table)
+    return Example(name, problems, expect, never)
+
+
+def example_text(name: str, call: Call, expect: str) -> str:
+    keys = sorted(call, key=lambda key: (key != "model", key != "host"))
+    table = {"name": printable(name), **{key: call[key] for key in keys}, "expect": expect}
+    return "[[example]]\n" + "".join(f"{key} = {toml_of(value)}\n" for key, value in table.items())
+
+
+def _texts(written: object) -> tuple[str, ...]:
+    texts: tuple[str, ...] = structure(written if isinstance(written, list) else [written], tuple[str, ...])
+    return texts
+
+
+def _laid_over(others: list[Path], path: StrPath) -> Rules:
+    try:
+        return load_rules([*others, os.fspath(path)])
+    except FileNotFoundError as error:
+        raise ValueError(str(error).replace("the working directory", "the rule file")) from None
+
+
+def _why(decision: Decision) -> str:
+    reason = decision.deciding_reason
+    return f" {printable(reason.rule)} decides: {printable(reason.reason)}" if reason else ""
