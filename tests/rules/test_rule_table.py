@@ -1,18 +1,22 @@
-"""The shipped table as a whole: no rule is dead, and no two tie."""
+"""The shipped table as a whole: no rule is dead, no two tie, and its examples pass."""
 
 import tempfile
+import tomllib
 from functools import cache
-from itertools import chain, combinations, product, zip_longest
+from itertools import chain, product, zip_longest
+from typing import get_args
 
 import attrs
 import pytest
 
 import autoep
 from autoep import ModelHints, Range
+from autoep._support.files import shipped_rules
 from autoep.api import analyse
 from autoep.facts.host import Device, ProviderStatus
 from autoep.facts.parts import FreeAxis, Quantization, TensorInfo
 from autoep.facts.view import DescribedModel
+from autoep.facts.workload import Goal
 from autoep.graph.source import open_model
 from autoep.host.lookup import described_names, find_host
 from autoep.plan.plan import state_of
@@ -20,13 +24,18 @@ from autoep.providers.specs import SPECS
 from autoep.request import Request
 from autoep.rulebook.conditions import all_hold
 from autoep.rulebook.loader import Rules, shipped_rules_for
+from autoep.rulebook.operator_names import doubted_operators
+from autoep.rulebook.sections import without_examples
 from autoep.rulebook.situation import situation_of
 from autoep.selection.availability import usable_targets
+from autoep.testing.rule_file import read_examples_into
+from autoep.testing.ties import find_tie, rivals_among
 from tests.support import hazards
 from tests.support.graphs import cnn, cut_by, parse, weight
 from tests.support.rule_files import loaded
 
 SHIPPED = autoep.load_rules()
+FILES = sorted(shipped_rules().glob("*.toml"))
 # The path that only a user knows, without which the oldest Ryzen AI chips cannot be used.
 _XCLBIN = {"effect": "adjust", "when": {"device.family": "phoenix"}, "options": {"xclbin": "x"}}
 XCLBIN = next(rule for rule in loaded([{"id": "mine", "target": "vitisai", **_XCLBIN}]) if rule.id == "mine")
@@ -116,9 +125,10 @@ WORKLOADS = [
     {"cache_dir": cache_dir, **more}
     for more in (
         {},
-        *({"goal": goal} for goal in ("startup", "memory", "efficiency")),
+        *({"goal": goal} for goal in get_args(Goal) if goal != "latency"),
         *({"precision": level} for level in ("full", "fast")),
         {"workers": 2},
+        {"cores": 2},
         {"accepts": "options"},
         *({"shapes": {"n": size}} for size in (2, Range(1, 2, 4))),
     )
@@ -169,7 +179,7 @@ def calls_on(host, rules):
 def outcome(call, rules):
     """What a user could observe but the wording: the order of chains, and what each one is given."""
     return [
-        (each.providers, each.session_options, each.saved_graph)
+        (each.providers, each.session_options, each.saved_graph, each.concurrency)
         for each in state_of(autoep.select(**call, rules=Rules(rules))).decision.candidates
     ]
 
@@ -200,25 +210,27 @@ def differs(call, table, others):
         return True
 
 
-def settings(rule):
-    entries = rule.session.get("config_entries", {})
-    session = {name: value for name, value in rule.session.items() if name != "config_entries"}
-    options = {
-        (leaf, name): value for each in rule.targets for leaf in each.leaves() for name, value in rule.options.items()
-    }
-    return {**entries, **session, **options}
-
-
 def test_no_two_rules_tie_on_an_option():
-    rivals = [
-        (first, second)
-        for first, second in combinations(SHIPPED, 2)
-        if first.priority == second.priority
-        and any(settings(second).get(key, value) != value for key, value in settings(first).items())
-    ]
+    rivals = list(rivals_among(SHIPPED))
     assert rivals
-    for first, second in rivals:
-        assert next(calls_that_may_fire(first, second), None) is None, (first.id, second.id)
+    assert [(pair.first.id, pair.second.id, tie) for pair in rivals if (tie := find_tie(pair, SHIPPED))] == []
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_each_file_has_examples_and_they_pass(path):
+    examples = []
+    assert list(read_examples_into(examples, path, SHIPPED)) == []
+    assert examples
+    assert {example.name: failure for example in examples if (failure := example.failure())} == {}
+
+
+@pytest.mark.parametrize("path", FILES, ids=lambda path: path.stem)
+def test_select_parses_no_shipped_example(path):
+    assert "example" not in tomllib.loads(without_examples(path.read_text("utf-8")))
+
+
+def test_every_operator_that_a_rule_names_exists():
+    assert list(doubted_operators(SHIPPED)) == []
 
 
 @pytest.mark.parametrize("kind", SPECS)

@@ -1,18 +1,27 @@
-"""What holds for every model, host, workload and rule set. The numbers are those of docs/architecture.md."""
+"""What holds for every model, host, workload and rule set. The numbers are those of docs/architecture.md.
+
+`check_laws` holds them all. The other tests hold what it cannot see in one plan, or judge by ORT's own spellings, which
+are written apart from the configs that it relies on.
+"""
 
 import copy
 import json
 import pickle
+from operator import itemgetter
+from typing import get_args
 
 import attrs
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import autoep
+from autoep.facts.workload import Accepts
+from autoep.host.lookup import find_host
 from autoep.plan.plan import state_of
-from autoep.providers.specs import SPECS, short_name
+from autoep.providers.specs import SPECS
 from autoep.providers.targets import find_target, kind_of
+from autoep.testing import check_laws
 from tests.support import strategies
 from tests.support.chains import candidates
 from tests.support.needy_graphs import one_node
@@ -22,6 +31,7 @@ from tests.support.strategies import CACHE, SHIPPED, calls
 
 CPU = "CPUExecutionProvider"
 TINY = one_node("Relu(x)", "float").SerializeToString()
+ANY_MODEL = strategies.hints | strategies.graphs | strategies.needy_models.map(itemgetter(0))
 
 
 def precision_of(call):
@@ -35,37 +45,21 @@ def in_half_precision(name, options):
     return switched_on or (options.get("device_type", "").startswith(("GPU", "AUTO")) and not held)
 
 
-@given(calls())
-def test_1_every_chain_names_a_provider_once_and_ends_with_the_cpu(call):
-    for plan in candidates(call):
-        assert plan.names[-1] == CPU
-        assert len(set(plan.names)) == len(plan)
-        assert "AzureExecutionProvider" not in plan.names
-        assert not set(plan.names) & {
-            status.name for status in call["host"].providers if status.reaches == ("emulator",)
-        }
+@given(calls(ANY_MODEL, accepts=st.sampled_from(get_args(Accepts))))
+def test_every_plan_keeps_the_laws(call):
+    check_laws(autoep.select(**call))
 
 
 @given(calls())
-def test_2_only_usable_providers_with_options_that_this_ort_parses(call):
-    host = call["host"]
-    usable = {CPU, *(status.listed_as or status.name for status in host.providers if not status.problem)}
-    gpus = sum(device.vendor == "nvidia" for device in host.devices)
+def test_2_options_are_those_that_this_ort_parses(call):
     for plan in candidates(call):
-        assert set(plan.names) <= usable
-        assert "DmlExecutionProvider" not in plan.names or len(plan) == 2
-        assert not {"TensorrtExecutionProvider", "NvTensorRTRTXExecutionProvider"} <= set(plan.names)
         for entry, step in zip(plan, plan.to_dict()["providers"], strict=True):
             assert type(entry) is tuple
-            kind, options = step["provider"], entry[1]
-            check_parses(kind, options, host.ort_version)
-            if kind in ("cuda", "tensorrt", "tensorrt-rtx"):
-                assert int(options.get("device_id", 0)) < (gpus or 99)
-            if options.get("MLComputeUnits") == "CPUAndNeuralEngine" or options.get("device_type") == "NPU":
-                assert any(device.kind == "npu" for device in host.devices)
+            check_parses(step["provider"], entry[1], call["host"].ort_version)
 
 
 @settings(max_examples=60)
+@example(attrs.evolve(find_host("ryzen-ai"), ort_version="1.22.0"), ["vitisai", "directml"])
 @given(strategies.full_hosts, st.lists(st.sampled_from(list(SPECS)[1:]), min_size=2, max_size=6, unique=True))
 def test_2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_legal(host, kinds):
     offer = {"id": "mine", "target": kinds[0], "effect": "offer", "then": kinds[1:]}
@@ -73,39 +67,24 @@ def test_2_on_a_host_with_every_provider_any_chain_that_a_rule_asks_for_is_made_
     plan = autoep.select(model, host=host, rules=loaded([offer]), cache_dir=CACHE.name, precision="fast")
     for candidate in state_of(plan).decision.candidates:
         chain = {step.provider for step in candidate.providers}
-        assert "directml" not in chain or len(chain) == 2
+        beside_directml = {"vitisai", "openvino", "xnnpack", "onednn"} if host.ort_version == "1.32.0" else set()
+        assert "directml" not in chain or chain <= {"directml", "cpu", *beside_directml}
         assert not {"tensorrt", "tensorrt-rtx"} <= chain
         for step in candidate.providers:
             check_parses(step.provider, step.options, host.ort_version)
 
 
-@given(calls(), st.randoms())
-def test_3_the_order_of_rules_does_not_matter(call, random):
-    shuffled = type(call["rules"])(random.sample(call["rules"], len(call["rules"])))
-    assert autoep.select(**call).to_dict() == autoep.select(**call | {"rules": shuffled}).to_dict()
-
-
 @settings(max_examples=50)
 @given(calls(), strategies.rule_tables())
-def test_3_nor_does_their_order_in_a_file(call, tables):
+def test_3_the_order_of_rules_in_a_file_does_not_matter(call, tables):
     forwards, backwards = (autoep.select(**call | {"rules": loaded(order)}) for order in (tables, tables[::-1]))
     assert forwards.to_dict() == backwards.to_dict()
 
 
 @given(calls())
-def test_4_exclusion_beats_score_and_scores_descend(call):
-    plans = [plan.to_dict() for plan in candidates(call)]
-    excluded = [
-        reason["target"]
-        for reason in plans[0]["reasons"]
-        if not reason["rule"].startswith("autoep.") and reason["effect"] == "exclude"
-    ]
-    banned = [target for target in map(find_target, [*call["exclude"], *excluded]) if target]
-    for target in (target for plan in plans for target in plan["targets"]):
-        assert not any(name.covers(find_target(target)) for name in banned)
-    scores = [plan["score"] for plan in plans]
-    assert scores == sorted(scores, reverse=True)
-    assert plans[0]["targets"] == ["cpu"] or scores[0] > 0
+def test_4_an_accelerator_leads_only_with_a_score_above_the_cpus(call):
+    plan = autoep.select(**call).to_dict()
+    assert plan["targets"] == ["cpu"] or plan["score"] > 0
 
 
 @given(calls(), st.sampled_from(["cuda", "tensorrt", "coreml", "directml", "migraphx", "webgpu", "nnapi"]))
@@ -123,13 +102,10 @@ def test_4_the_callers_provider_beats_exclusion_which_is_still_reported(call, ki
 
 
 @given(calls())
-def test_5_every_provider_on_the_host_has_a_reason(call):
-    plan = autoep.select(**call)
-    reasons, text = plan.to_dict()["reasons"], " ".join(plan.explain(verbose=True).split())
+def test_5_the_explanation_names_every_provider_on_the_host(call):
+    text = " ".join(autoep.select(**call).explain(verbose=True).split())
     for status in call["host"].providers:
         target = find_target(status.name)
-        kind = short_name(status.name)
-        assert any(reason["reason"] for reason in reasons if reason["target"].split(".")[0] == kind)
         assert (target.label if target else status.name.removesuffix("ExecutionProvider")) in text
 
 
@@ -159,16 +135,6 @@ def test_6_native_turns_on_no_optional_lowering_and_nothing_turns_on_graph_captu
             assert options.get("enable_cuda_graph") == ("0" if name.startswith("NvTensorRT") else None)
             assert "enableGraphCapture" not in options
             assert precision_of(call) in ("fp16", "bf16") or not in_half_precision(name, options)
-
-
-@given(calls())
-def test_7_removing_an_unused_provider_changes_nothing(call):
-    plan, host = autoep.select(**call), call["host"]
-    for unused in (status for status in host.providers if (status.listed_as or status.name) not in plan.names):
-        smaller = attrs.evolve(host, providers=tuple(status for status in host.providers if status != unused))
-        again = autoep.select(**call | {"host": smaller})
-        assert again == plan
-        assert again.to_dict()["session_options"] == plan.to_dict()["session_options"]
 
 
 @given(calls())
@@ -211,6 +177,15 @@ def test_10_a_plan_can_open_the_model_if_any_chain_can_and_otherwise_says_why(ne
     for plan, does_open in zip(plans, opens, strict=True):
         assert does_open != any("will not open" in note for note in plan.to_dict()["notes"])
     assert opens[0] != bool(state_of(plans[0]).decision.load_problems)
+
+
+@given(strategies.hints, strategies.hosts, strategies.workloads())
+def test_14_under_the_shipped_rules_even_one_call_keeps_to_its_share_of_the_cores(model, host, workload):
+    plans = candidates({"model": model, "host": host, **workload, "goal": "throughput"})
+    on_the_cpu = next(plan for plan in plans if plan.names == [CPU])
+    if limits := [limit for limit in (host.cores, workload["cores"]) if limit]:
+        threads = on_the_cpu.threads or host.cores
+        assert 1 <= on_the_cpu.concurrency * threads <= max(min(limits) // workload["workers"], 1)
 
 
 @given(calls())

@@ -1,18 +1,14 @@
-"""Hypothesis strategies for hints, hosts, workloads and rule sets."""
+"""What the project's tests add to the strategies of `autoep.testing`: graphs, rule sets and whole calls."""
 
 import tempfile
-from typing import get_args
 
 from hypothesis import strategies as st
 
-from autoep import Host, ModelHints, Range, inspect, load_rules
-from autoep.facts.host import Device, ProviderStatus
-from autoep.facts.tasks import MODALITY_OF
-from autoep.facts.traits import Architecture, Precision
-from autoep.facts.workload import Goal, PrecisionLevel
-from autoep.host.lookup import described_names, find_host
+from autoep import Host, load_rules, testing
+from autoep.facts.host import ProviderStatus
 from autoep.providers.specs import SPECS
 from autoep.providers.targets import GROUPS, target_names
+from autoep.testing.strategies import DEVICES
 from tests.support import needy_graphs
 from tests.support.graphs import cnn, cut_by, encoder
 from tests.support.rule_files import loaded, switched_off
@@ -25,17 +21,7 @@ def maybe(*values):
     return st.sampled_from([None, *values])
 
 
-hints = st.builds(
-    ModelHints,
-    task=maybe("text-embedding", "text-to-speech", "image-classification") | maybe(*MODALITY_OF),
-    architecture=maybe(*get_args(Architecture)),
-    autoregressive=maybe(False, False, True),
-    size_mb=maybe(0.2, 1.0, 90.0, 500.0, 3000.0),
-    precision=maybe("fp32", "fp16") | maybe(*get_args(Precision)),
-    input_shapes=maybe({"x": (1, 3, 224, 224)}, {"ids": ("n", "seq")}, {"a:0": ("n", "seq")}, {"x": (None, "seq")}),
-    fused_operators=maybe((), (), ("com.microsoft:Attention",)),
-    macs=maybe(10**5, 10**8, 10**10, 10**12),
-)
+hints, hosts, workloads = testing.model_hints(), testing.hosts(), testing.workloads
 graphs = st.sampled_from(
     [model.SerializeToString() for model in (cnn(width=64), encoder(), cut_by("Erf", 12), cut_by("Det", 4))]
 )
@@ -55,38 +41,6 @@ needy_models = st.sampled_from(
     ]
 )
 
-_DEVICES = [
-    Device("gpu", "nvidia", "T4", 16, "7.5"),
-    Device("gpu", "nvidia", "L4", 24, "8.9"),
-    Device("gpu", "apple", "GPU"),
-    Device("npu", "apple", "Neural Engine"),
-    Device("gpu", "intel", "UHD", integrated=True),
-    Device("gpu", "intel", "Arc", 16, integrated=False),
-    Device("npu", "intel", "AI Boost"),
-    Device("gpu", "amd", "Radeon", 8, integrated=False),
-    Device("npu", "amd", "Phoenix", family="phoenix"),
-    Device("npu", "amd", "Strix", family="strix"),
-    Device("npu", "qualcomm", "Hexagon"),
-]
-_statuses = st.builds(
-    ProviderStatus,
-    name=st.sampled_from([*ORT_NAMES, "AzureExecutionProvider", "NewExecutionProvider"]),
-    problem=maybe(None, None, "A library does not load."),
-    plugin=maybe(None, "a-plugin"),
-    reaches=maybe(None, None, None, ("emulator",)),
-)
-hosts = st.sampled_from(described_names()).map(find_host) | st.builds(
-    Host,
-    os=st.sampled_from(["linux", "macos", "windows"]),
-    arch=st.sampled_from(["x86_64", "arm64"]),
-    cores=maybe(1, 8),
-    core_limit=maybe("quota"),
-    ort_package=st.just("onnxruntime"),
-    ort_version=maybe("1.21.0", "1.22.0", "1.24.1", "1.28.0", "1.32.0"),
-    devices=st.lists(st.sampled_from(_DEVICES), max_size=6).map(tuple),
-    providers=st.lists(_statuses, min_size=2, unique_by=lambda status: status.name).map(tuple),
-)
-
 # Rules about two providers at once, or about an old version, need a host that has them all.
 full_hosts = st.builds(
     Host,
@@ -94,7 +48,7 @@ full_hosts = st.builds(
     arch=st.just("x86_64"),
     ort_package=st.just("onnxruntime"),
     ort_version=st.sampled_from(["1.21.0", "1.22.0", "1.32.0"]),
-    devices=st.just(tuple(_DEVICES)),
+    devices=st.just(DEVICES),
     providers=st.just(tuple(map(ProviderStatus, ORT_NAMES))),
 )
 
@@ -143,26 +97,13 @@ def rule_tables(draw):
     return rules
 
 
-@st.composite
-def workloads(draw, model):
-    model = model if isinstance(model, ModelHints) else inspect(model)
-    axes = sorted({axis for shape in (model.input_shapes or {}).values() for axis in shape if isinstance(axis, str)})
-    size = draw(maybe(8, Range(1, 8, 64)))
-    return {
-        "goal": draw(st.sampled_from(get_args(Goal))),
-        "precision": draw(st.sampled_from(get_args(PrecisionLevel))),
-        "workers": draw(st.sampled_from([1, 3, 20])),
-        "shapes": dict.fromkeys(axes, size) if size else None,
-        "exclude": draw(st.just([]) | st.lists(st.sampled_from([*ACCELERATORS, "azure"]), max_size=2)),
-    }
-
-
 CACHE = tempfile.TemporaryDirectory()
 SHIPPED = load_rules()
+_A_SESSION = st.just("session")
 
 
 @st.composite
-def calls(draw, models=hints | hints | graphs, hosts=hosts):
+def calls(draw, models=hints | hints | graphs, hosts=hosts, accepts=_A_SESSION):
     model = draw(models)
     dropped = [] if draw(st.booleans()) else [rule for rule in SHIPPED if draw(st.booleans())]
     return {
@@ -171,4 +112,5 @@ def calls(draw, models=hints | hints | graphs, hosts=hosts):
         "rules": loaded([*(switched_off(rule.id) for rule in dropped), *draw(rule_tables())]),
         "cache_dir": draw(maybe(CACHE.name)),
         **draw(workloads(model)),
+        "accepts": draw(accepts),
     }
