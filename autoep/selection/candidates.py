@@ -92,7 +92,8 @@ def _notes(chain: Chain, session: SessionConfig, situation: Situation) -> Iterat
     if host.ort_problem:
         yield with_fix(host.ort_problem, host.ort_fix)
     elif host.ort_package is None:
-        yield f"ONNX Runtime is not installed. To run the model: pip install {package_to_install(host)}"
+        fix = f"pip install {package_to_install(host)}"
+        yield f"ONNX Runtime is not installed: {fix}. `autoep doctor` names the best wheel for this machine."
     elif is_older(host.ort_version, OLDEST_ORT):
         yield f"ONNX Runtime {host.ort_version} may refuse these options. Upgrade to {OLDEST_ORT} or later."
     if session.free_dimension_overrides:
