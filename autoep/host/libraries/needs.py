@@ -67,8 +67,14 @@ def load_packaged_libraries(spec: ProviderSpec) -> None:
     needs = list(_needs(spec, installed_runtime()))
     unmet = [need.name for need in needs if not need.is_met]
     if unmet and find_packaged(unmet):
-        companions = [name for need in needs if need.product for name in _for_this_system(need.product.companions)]
-        load_files(find_packaged([*(need.name for need in needs if need.product), *companions]).values())
+        load_files(packaged_libraries(spec))
+
+
+def packaged_libraries(spec: ProviderSpec) -> list[Path]:
+    """The files of the vendor's libraries that pip has installed for the provider."""
+    needs = list(_needs(spec, installed_runtime()))
+    companions = [name for need in needs if need.product for name in _for_this_system(need.product.companions)]
+    return list(find_packaged([*(need.name for need in needs if need.product), *companions]).values())
 
 
 def loaded_libraries() -> list[str]:
