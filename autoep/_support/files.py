@@ -26,7 +26,14 @@ def shipped_rules() -> Path:
     """The shipped table: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent
     packaged = package / "_rules"
-    return packaged if packaged.is_dir() else package.parent / "rules"
+    if packaged.is_dir():
+        return packaged
+    if getattr(sys, "frozen", False):  # a folder named rules beside the package would be the application's own
+        raise InputError(
+            f"this frozen application lacks autoep's rules, which belong in {printable(str(packaged))}. "
+            "Build it with PyInstaller, which finds autoep's hook by itself, or include autoep's data files and modules."
+        )
+    return package.parent / "rules"
 
 
 def read_shipped(path: Path) -> dict[str, Any]:
@@ -85,7 +92,7 @@ def read_toml(path: StrPath, what: str) -> dict[str, Any]:
     except (ValueError, RecursionError) as error:
         cause = "it nests too deeply" if isinstance(error, RecursionError) else printable(error)
         shown = printable(os.fspath(path))
-        raise InputError(f"{shown} is not valid TOML: {cause}. Mend that place, or check the path.") from None
+        raise InputError(f"{shown} is not valid TOML: {cause}. Fix that place, or check the path.") from None
 
 
 def read_json(path: StrPath, what: str, writer: str, build: Callable[[Any], T]) -> T:

@@ -1,6 +1,7 @@
 """A child process under a time limit, so that a crash, abort or hang is an answer.
 
-It is a fresh interpreter and not `multiprocessing`, which would import the caller's script again.
+It is a fresh interpreter and not `multiprocessing`, which would import the caller's script again. A frozen application
+has no interpreter apart from itself, so it is started again, and autoep's run-time hook takes over ahead of its code.
 """
 
 import os
@@ -18,10 +19,15 @@ from weakref import WeakSet
 from autoep import host
 from autoep._support.forking import after_fork
 from autoep._support.text import printable
-from autoep.errors import NotStartedError, SessionError
+from autoep.errors import AutoEPError, NotStartedError, SessionError
 
 _START = "import sys; sys.path[:] = sys.argv[2:]; from autoep.runtime.worker import serve; serve(int(sys.argv[1]))"
 LIBRARIES_TO_LOAD = "_AUTOEP_LIBRARIES"  # a variable of the child's alone
+_FROZEN_PARENT, _BOOTLOADER_VARIABLES = "_AUTOEP_FROZEN_PARENT", "_autoep_bootloader_variables"  # as in the hook
+_NO_HOOK = (
+    "This frozen application lacks autoep's run-time hook, so it cannot start a process to measure in. "
+    "Build it with PyInstaller, which finds the hook by itself, or use saved rules or a list of sizes."
+)
 _GONE = object()
 _LONGEST_LAST_LINE = 200
 _NICENESS = 10
@@ -62,6 +68,26 @@ def _scratch_file(*, kept: bool) -> IO[bytes]:
     return open(os.devnull, "w+b")
 
 
+def _command() -> tuple[list[str], dict[str, str]]:
+    """The child's command line and environment."""
+    environment = os.environ | {LIBRARIES_TO_LOAD: os.pathsep.join(_loaded_libraries())}
+    if not getattr(sys, "frozen", False):
+        return [sys.executable, "-c", _START, str(os.getpid()), *sys.path], environment
+    if not hasattr(sys, _BOOTLOADER_VARIABLES):  # its executable would run the application again
+        raise AutoEPError(_NO_HOOK)
+    environment.pop("PYINSTALLER_RESET_ENVIRONMENT", None)  # with it, a one-file build would unpack itself again
+    environment |= getattr(sys, _BOOTLOADER_VARIABLES)
+    # A variable and not an argument, since a link or a file association can choose an application's arguments.
+    return [sys.executable, *sys.path], environment | {_FROZEN_PARENT: str(os.getpid())}
+
+
+def _fill_standard_descriptors() -> None:
+    """Without stdio, a pipe to the child could become descriptor 1 or 2, and get whatever native code prints."""
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)
+
+
 def _apart(in_background: bool) -> dict[str, Any]:
     """The arguments of `Popen` by which Ctrl-C reaches the parent alone, which then ends the child."""
     if sys.platform == "win32":
@@ -92,18 +118,16 @@ class Child:
     """
 
     def __init__(self, *, in_background: bool = False) -> None:
-        if getattr(sys, "frozen", False):  # its executable would run the application again
-            raise SessionError(
-                "A frozen application has no interpreter to measure in. Use saved rules, or list shapes."
-            )
+        command, environment = _command()
+        _fill_standard_descriptors()
         self._log = _scratch_file(kept=not in_background)
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
         self._process = subprocess.Popen(
-            [sys.executable, "-c", _START, str(os.getpid()), *sys.path],
+            command,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env=os.environ | {LIBRARIES_TO_LOAD: os.pathsep.join(_loaded_libraries())},
+            env=environment,
             **_apart(in_background),
         )
         _CHILDREN.add(self)

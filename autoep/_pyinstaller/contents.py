@@ -1,0 +1,96 @@
+"""What a frozen application needs of autoep and ONNX Runtime, and PyInstaller cannot see by reading imports."""
+
+import re
+import sys
+from collections.abc import Collection, Iterator
+from pathlib import Path
+
+from autoep._support.files import shipped_rules
+from autoep.host.libraries.needs import packaged_libraries
+from autoep.host.packages import distributions, installed_plugins, package_folder
+from autoep.host.runtime import installed_runtime
+from autoep.providers.specs import SPEC_BY_ORT_NAME
+
+RUN_TIME_HOOK = Path(__file__).with_name("pyi_rth_autoep.py")
+ONLY_FOR_TESTS = ("hypothesis",)
+
+_PACKAGE = Path(__file__).parent.parent
+_LEFT_OUT = ("autoep.__main__", "autoep._pyinstaller", "autoep.testing", *ONLY_FOR_TESTS)
+_LATE_IMPORT = re.compile(r'import_late\(\s*"([\w.]+)"')
+
+Copy = tuple[str, str]  # a file, and the folder of the application that it goes to
+
+
+def modules(excluded: Collection[str] = ()) -> list[str]:
+    """autoep's own, those that it imports by name, and the plugins'."""
+    found = set[str]()
+    for source in _PACKAGE.rglob("*.py"):
+        if not _is_within(name := _module_name(source, _PACKAGE), _LEFT_OUT):
+            found |= {name, *_LATE_IMPORT.findall(source.read_text("utf-8"))}
+    for folder in _plugin_folders(excluded):
+        found |= {_module_name(source, folder) for source in folder.rglob("*.py")}
+    return sorted(name for name in found if not _is_within(name, (*_LEFT_OUT, *excluded)))
+
+
+def files(excluded: Collection[str] = ()) -> list[Copy]:
+    """Each keeps the place that it has in site-packages, where the probe and the system's loader look for it."""
+    found = {*_data_in(_PACKAGE, "autoep"), *_data_in(shipped_rules(), "autoep/_rules")}
+    if "onnxruntime" not in excluded:
+        found |= {*_runtime_files(), *_vendors_libraries(excluded)}
+    for folder in _plugin_folders(excluded):
+        found |= {*_data_in(folder, folder.name), *_metadata(folder.parent, folder.name)}
+        repaired = folder.with_name(f"{folder.name}.libs")  # where auditwheel and delvewheel put what it depends on
+        found |= set(_data_in(repaired, repaired.name))
+    return sorted(found)
+
+
+def _plugin_folders(excluded: Collection[str]) -> list[Path]:
+    return [folder for folder in map(Path, installed_plugins().values()) if folder.name not in excluded]
+
+
+def _runtime_files() -> Iterator[Copy]:
+    """What the probe reads as text. PyInstaller's own hook for ONNX Runtime brings the libraries."""
+    if location := package_folder("onnxruntime"):
+        folder = Path(location)
+        for file in folder.glob("capi/build_and_package_info.py"):
+            yield str(file), "onnxruntime/capi"
+        yield from _metadata(folder.parent, "onnxruntime", "ort_nightly")
+
+
+def _metadata(site: Path, *prefixes: str) -> Iterator[Copy]:
+    for distribution in distributions(site, *prefixes):
+        yield from _data_in(distribution.record, distribution.record.name)
+
+
+def _vendors_libraries(excluded: Collection[str]) -> Iterator[Copy]:
+    """pip's CUDA, cuDNN, TensorRT and OpenVINO, which nothing imports and which open their own parts by name."""
+    for name in installed_runtime().providers:
+        spec = SPEC_BY_ORT_NAME.get(name)
+        if spec is None or spec.libraries is None:
+            continue
+        stems = tuple(stem for product in spec.libraries.products for stem in product.stems)
+        for folder in {file.parent for file in packaged_libraries(spec)}:
+            place = _place_on_the_path(folder)
+            if place.parts[0] not in excluded:
+                parts = (file for file in folder.iterdir() if file.name.lower().removeprefix("lib").startswith(stems))
+                yield from ((str(file), place.as_posix()) for file in parts if file.is_file())
+
+
+def _place_on_the_path(folder: Path) -> Path:
+    """The shortest, since site-packages may lie inside another entry of the path."""
+    places = (folder.relative_to(site) for site in sys.path if folder.is_relative_to(site))
+    return min(places, key=lambda place: len(place.parts))
+
+
+def _data_in(folder: Path, destination: str) -> Iterator[Copy]:
+    for file in folder.rglob("*"):
+        if file.is_file() and file.suffix not in (".py", ".pyc"):
+            yield str(file), Path(destination, file.parent.relative_to(folder)).as_posix()
+
+
+def _module_name(source: Path, package: Path) -> str:
+    return ".".join(source.relative_to(package.parent).with_suffix("").parts).removesuffix(".__init__")
+
+
+def _is_within(module: str, packages: Collection[str]) -> bool:
+    return any(f"{module}.".startswith(f"{package}.") for package in packages)
