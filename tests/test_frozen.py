@@ -1,10 +1,11 @@
-"""Real PyInstaller builds of one application, from the autoep that is installed. `.ci/frozen` installs a wheel for them.
+"""Real PyInstaller builds of one application, from the autoep that is installed.
 
-It sets FROZEN_BUILDS to the builds that may not skip.
+`.ci/frozen` installs a wheel for them, and sets FROZEN_BUILDS to the builds that may not skip.
 """
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -21,8 +22,10 @@ import autoep
 from tests.support.graphs import cnn
 
 QNN, CPU = "QNNExecutionProvider", "CPUExecutionProvider"
-# QNN's 240 MB would take a minute to compress, and the build without it shows that a plugin can be left out.
-OPTIONS = {"folder": ["--onedir"], "file": ["--onefile", "--windowed", "--exclude-module", "onnxruntime_qnn"]}
+PAGE = (Path(__file__).parent.parent / "docs" / "frozen.md").read_text("utf-8")
+DOCUMENTED = re.search("```sh\npyinstaller (.*)\n```", PAGE)[1].split()
+# QNN's 245 MB would take a minute to compress, and the build without it shows that a plugin can be left out.
+ARGUMENTS = {"folder": ["app.py"], "file": [*DOCUMENTED, "--exclude-module", "onnxruntime_qnn"]}
 REQUIRED = os.environ.get("FROZEN_BUILDS", "").split()
 OWN_HOOK = "with open('starts.txt', 'a') as starts: starts.write('run-time hook\\n')"
 JOBS = ("select", "probe", "page", "session", "adapt", "tune", "doctor")
@@ -55,14 +58,14 @@ def plain_environment():
     return {name: value for name, value in os.environ.items() if not name.startswith(("PYTHONPATH", "AUTOEP_"))}
 
 
-@pytest.fixture(scope="module", params=REQUIRED or OPTIONS)
+@pytest.fixture(scope="module", params=REQUIRED or ARGUMENTS)
 def build(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp(request.param)
     shutil.copy(Path(__file__).parent / "support" / "frozen_app.py", folder / "app.py")
     (folder / "own_hook.py").write_text(OWN_HOOK)
-    command = [sys.executable, "-m", "PyInstaller", "--log-level=WARN", "--runtime-hook=own_hook.py", "app.py"]
+    command = [sys.executable, "-m", "PyInstaller", "--log-level=WARN", "--runtime-hook=own_hook.py"]
     environment = plain_environment() | {"PYINSTALLER_CONFIG_DIR": str(folder / "config")}
-    subprocess.run([*command, *OPTIONS[request.param]], cwd=folder, env=environment, check=True)
+    subprocess.run([*command, *ARGUMENTS[request.param]], cwd=folder, env=environment, check=True)
     place = folder / "dist" / "app" if request.param == "folder" else folder / "dist"
     yield Build(request.param, folder, str(place / ("app.exe" if os.name == "nt" else "app")))
     shutil.rmtree(folder)

@@ -70,16 +70,18 @@ def _vendors_libraries(excluded: Collection[str]) -> Iterator[Copy]:
             continue
         stems = tuple(stem for product in spec.libraries.products for stem in product.stems)
         for folder in {file.parent for file in packaged_libraries(spec)}:
-            place = _place_on_the_path(folder)
+            site = _site_of(folder)
+            place = folder.relative_to(site)
             if place.parts[0] not in excluded:
                 parts = (file for file in folder.iterdir() if file.name.lower().removeprefix("lib").startswith(stems))
                 yield from ((str(file), place.as_posix()) for file in parts if file.is_file())
+                yield from _metadata(site, place.parts[0])
 
 
-def _place_on_the_path(folder: Path) -> Path:
-    """The shortest, since site-packages may lie inside another entry of the path."""
-    places = (folder.relative_to(site) for site in sys.path if folder.is_relative_to(site))
-    return min(places, key=lambda place: len(place.parts))
+def _site_of(folder: Path) -> Path:
+    """The nearest entry of the path, since site-packages may lie inside another."""
+    sites = set(map(Path, sys.path))
+    return next(parent for parent in folder.parents if parent in sites)
 
 
 def _data_in(folder: Path, destination: str) -> Iterator[Copy]:

@@ -25,15 +25,15 @@ T = TypeVar("T")
 def shipped_rules() -> Path:
     """The shipped table: inside the package in a wheel, beside it in a checkout."""
     package = Path(__file__).parent.parent
-    packaged = package / "_rules"
+    packaged, beside = package / "_rules", package.parent / "rules"
     if packaged.is_dir():
         return packaged
-    if getattr(sys, "frozen", False):  # a folder named rules beside the package would be the application's own
+    if getattr(sys, "frozen", False) and not (beside / "operators").is_dir():  # it may be the application's own
         raise InputError(
             f"this frozen application lacks autoep's rules, which belong in {printable(str(packaged))}. "
-            "Build it with PyInstaller, which finds autoep's hook by itself, or include autoep's data files and modules."
+            "Build it with PyInstaller, which finds autoep's hook by itself, or include autoep's data files."
         )
-    return package.parent / "rules"
+    return beside
 
 
 def read_shipped(path: Path) -> dict[str, Any]:

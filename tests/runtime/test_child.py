@@ -1,10 +1,15 @@
-"""How the end of a child is told."""
+"""Starting a child where that is hard, and how its end is told."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
+import autoep
 from autoep.runtime.child import status_text
+from tests.support.commands import run, run_python
+from tests.support.graphs import cnn
 
 
 @pytest.mark.parametrize(
@@ -19,3 +24,38 @@ from autoep.runtime.child import status_text
 )
 def test_an_exit_status_reads_as_its_system_names_it(status, text):
     assert status_text(status) == text
+
+
+@pytest.fixture
+def _frozen_without_the_hook(monkeypatch):
+    monkeypatch.setattr(sys, "frozen", True, raising=False)
+    monkeypatch.setattr(subprocess, "Popen", None)
+
+
+@pytest.mark.usefixtures("_frozen_without_the_hook")
+def test_without_the_run_time_hook_tune_blames_that_and_not_the_model():
+    with pytest.raises(autoep.AutoEPError, match=r"^This frozen application lacks autoep's run-time hook"):
+        autoep.tune(cnn())
+
+
+@pytest.mark.usefixtures("_frozen_without_the_hook")
+def test_without_the_run_time_hook_doctor_blames_that_and_not_onnx_runtime():
+    output = run("doctor").output
+    assert "lacks autoep's run-time hook" in output
+    assert "Uninstall" not in output
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="there, the C runtime keeps these descriptors for itself")
+def test_without_stdio_what_native_code_prints_does_not_reach_the_child():
+    code = """
+import contextlib, os
+from autoep.runtime.child import Child
+os.closerange(0, 3)
+with Child() as child:
+    for descriptor in (1, 2):
+        with contextlib.suppress(OSError):
+            os.write(descriptor, b"a warning of ORT's")
+    child.call("cpu_time", limit=100)
+os._exit(7)
+"""
+    assert run_python(code).returncode == 7
