@@ -6,6 +6,8 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from autoep._support.files import shipped_rules
+from autoep.host.failures import attempt
+from autoep.host.libraries.headers import imports_of
 from autoep.host.libraries.needs import packaged_libraries
 from autoep.host.packages import distributions, installed_plugins, package_folder
 from autoep.host.runtime import installed_runtime
@@ -36,7 +38,7 @@ def files(excluded: Collection[str] = ()) -> list[Copy]:
     """Each keeps the place that it has in site-packages, where the probe and the system's loader look for it."""
     found = {*_data_in(_PACKAGE, "autoep"), *_data_in(shipped_rules(), "autoep/_rules")}
     if "onnxruntime" not in excluded:
-        found |= {*_runtime_files(), *_vendors_libraries(excluded)}
+        found |= {*_runtime_files(), *_vendors_files(excluded)}
     for folder in _plugin_folders(excluded):
         found |= {*_data_in(folder, folder.name), *_metadata(folder.parent, folder.name)}
         repaired = folder.with_name(f"{folder.name}.libs")  # where auditwheel and delvewheel put what it depends on
@@ -44,16 +46,33 @@ def files(excluded: Collection[str] = ()) -> list[Copy]:
     return sorted(found)
 
 
+def vendors_libraries(excluded: Collection[str] = ()) -> list[Path]:
+    """pip's CUDA, cuDNN, TensorRT and OpenVINO, which nothing imports and which open their own parts by name."""
+    found = set[Path]()
+    for spec in map(SPEC_BY_ORT_NAME.get, installed_runtime().providers):
+        if spec and spec.libraries:
+            stems = tuple(stem for product in spec.libraries.products for stem in product.stems)
+            beside = (file for library in packaged_libraries(spec) for file in library.parent.iterdir())
+            found |= {file for file in beside if file.name.lower().removeprefix("lib").startswith(stems)}
+    return sorted(
+        file for file in found if file.is_file() and file.relative_to(_site_of(file)).parts[0] not in excluded
+    )
+
+
 def _plugin_folders(excluded: Collection[str]) -> list[Path]:
     return [folder for folder in map(Path, installed_plugins().values()) if folder.name not in excluded]
 
 
 def _runtime_files() -> Iterator[Copy]:
-    """What the probe reads as text. PyInstaller's own hook for ONNX Runtime brings the libraries."""
+    """What the probe reads as text, and the libraries that PyInstaller's own hook for ONNX Runtime may misplace."""
     if location := package_folder("onnxruntime"):
         folder = Path(location)
-        for file in folder.glob("capi/build_and_package_info.py"):
-            yield str(file), "onnxruntime/capi"
+        # That hook skips names with a version, and libopenvino.so.2541 looks for its other parts beside itself.
+        headers = (attempt(imports_of, library) for library in folder.glob("capi/lib*.so"))
+        imported = {name for imports in headers if imports for name in imports.names}
+        for file in folder.glob("capi/*"):
+            if file.name == "build_and_package_info.py" or file.name in imported:
+                yield str(file), "onnxruntime/capi"
         yield from _metadata(folder.parent, "onnxruntime", "ort_nightly")
 
 
@@ -62,26 +81,18 @@ def _metadata(site: Path, *prefixes: str) -> Iterator[Copy]:
         yield from _data_in(distribution.record, distribution.record.name)
 
 
-def _vendors_libraries(excluded: Collection[str]) -> Iterator[Copy]:
-    """pip's CUDA, cuDNN, TensorRT and OpenVINO, which nothing imports and which open their own parts by name."""
-    for name in installed_runtime().providers:
-        spec = SPEC_BY_ORT_NAME.get(name)
-        if spec is None or spec.libraries is None:
-            continue
-        stems = tuple(stem for product in spec.libraries.products for stem in product.stems)
-        for folder in {file.parent for file in packaged_libraries(spec)}:
-            site = _site_of(folder)
-            place = folder.relative_to(site)
-            if place.parts[0] not in excluded:
-                parts = (file for file in folder.iterdir() if file.name.lower().removeprefix("lib").startswith(stems))
-                yield from ((str(file), place.as_posix()) for file in parts if file.is_file())
-                yield from _metadata(site, place.parts[0])
+def _vendors_files(excluded: Collection[str]) -> Iterator[Copy]:
+    for file in vendors_libraries(excluded):
+        site = _site_of(file)
+        place = file.parent.relative_to(site)
+        yield str(file), place.as_posix()
+        yield from _metadata(site, place.parts[0])
 
 
-def _site_of(folder: Path) -> Path:
+def _site_of(file: Path) -> Path:
     """The nearest entry of the path, since site-packages may lie inside another."""
     sites = set(map(Path, sys.path))
-    return next(parent for parent in folder.parents if parent in sites)
+    return next(parent for parent in file.parents if parent in sites)
 
 
 def _data_in(folder: Path, destination: str) -> Iterator[Copy]:

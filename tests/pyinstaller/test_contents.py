@@ -1,9 +1,14 @@
 """What the hook gives PyInstaller. tests/test_frozen.py builds applications from it."""
 
 import json
+import os
 import pkgutil
+import runpy
+import shutil
+import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -86,6 +91,27 @@ CUDNN = ["nvidia/cudnn/lib/libcudnn.so.9", "nvidia/cudnn/lib/libcudnn_ops.so.9"]
 def test_of_pips_nvidia_libraries_those_that_the_provider_opens_are_collected(collected_from, excluded, wanted):
     _, copied = collected_from([*CUDNN, "nvidia/nccl/lib/libnccl.so.2"], GPU_WHEEL, excluded)
     assert sorted(name for name in copied if name.startswith("nvidia/")) == wanted
+
+
+@pytest.mark.skipif(sys.platform != "linux" or not shutil.which("cc"), reason="builds Linux libraries")
+def test_a_versioned_library_that_a_provider_imports_stays_beside_it(collected_from, tmp_path):
+    capi = tmp_path / "site" / "onnxruntime" / "capi"
+    capi.mkdir(parents=True)
+    build = ["cc", "-shared", "-nostdlib", "-Wl,--no-as-needed", "-x", "c", os.devnull, "-x", "none", "-o"]
+    subprocess.run([*build, "libopenvino.so.2541"], cwd=capi, check=True)
+    subprocess.run([*build, "libonnxruntime_providers_openvino.so", "libopenvino.so.2541"], cwd=capi, check=True)
+    _, copied = collected_from(["onnxruntime/capi/libonnxruntime.so.1.32.0"], GPU_WHEEL)
+    assert [name for name in copied if ".so." in name and "capi" in name] == ["onnxruntime/capi/libopenvino.so.2541"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="names Linux's variable")
+def test_dependencies_resolve_to_pips_cuda_ahead_of_the_build_machines(monkeypatch, tmp_path):
+    monkeypatch.setenv("LD_LIBRARY_PATH", "/usr/local/cuda/lib64")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(contents, "vendors_libraries", lambda _: [tmp_path / "nvidia/cu13/lib/libcudart.so.13"])
+    hook = runpy.run_path(str(contents.RUN_TIME_HOOK.with_name("hook-autoep.py")))["hook"]
+    hook(Mock(analysis=Mock(excludes=[], custom_runtime_hooks=[])))
+    assert os.environ["LD_LIBRARY_PATH"] == f"{tmp_path}/nvidia/cu13/lib:/usr/local/cuda/lib64"
 
 
 def test_a_frozen_application_without_the_rules_does_not_take_its_own_folder_of_that_name(monkeypatch, tmp_path):
