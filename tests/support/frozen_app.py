@@ -54,9 +54,7 @@ def tune():
 
 
 def doctor():
-    from autoep.cli import main
-
-    return json.loads(CliRunner().invoke(main, ["doctor", "--json"], catch_exceptions=False).stdout)
+    return autoep.doctor()
 
 
 def prepare_to_start_other_programs():
