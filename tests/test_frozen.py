@@ -45,10 +45,12 @@ class Build(NamedTuple):
         (folder / "temporary").mkdir(exist_ok=True)
         places = dict.fromkeys(("TMPDIR", "TMP", "TEMP"), str(folder / "temporary"))
         places |= dict.fromkeys(("XDG_CACHE_HOME", "WIN_PD_OVERRIDE_LOCAL_APPDATA"), str(folder / "user-cache"))
-        command = [self.program, *jobs]
-        if not with_stdio and os.name != "nt":  # there, it is a windowed build that has none
+        command, options = [self.program, *jobs], {}
+        if not with_stdio and os.name == "nt":
+            options["startupinfo"] = subprocess.STARTUPINFO(dwFlags=subprocess.STARTF_USESTDHANDLES)
+        elif not with_stdio:
             command = ["sh", "-c", 'exec "$@" <&- >&- 2>&-', "sh", *command]
-        subprocess.run(command, cwd=folder, env=plain_environment() | places, check=True, timeout=600)
+        subprocess.run(command, cwd=folder, env=plain_environment() | places, check=True, timeout=600, **options)
         results = json.loads((folder / "results.json").read_text())
         assert "error" not in results, results["error"]
         return results
@@ -67,6 +69,8 @@ def build(request, tmp_path_factory):
     environment = plain_environment() | {"PYINSTALLER_CONFIG_DIR": str(folder / "config")}
     subprocess.run([*command, *ARGUMENTS[request.param]], cwd=folder, env=environment, check=True)
     place = folder / "dist" / "app" if request.param == "folder" else folder / "dist"
+    for runtime in Path(sys.base_prefix).glob("ucrtbase.dll"):  # Wine's own lacks what NumPy needs
+        shutil.copy(runtime, place)
     yield Build(request.param, folder, str(place / ("app.exe" if os.name == "nt" else "app")))
     shutil.rmtree(folder)
 
