@@ -12,6 +12,7 @@ from autoep.frozen import FrozenDict
 
 DEFAULT_DOMAIN = "ai.onnx"
 DEPRECATED = "deprecated"
+ONLY_AT = "only_at="  # starts the line of a function whose body does not serve at every opset
 TYPE_GROUPS = {
     "signed": ("int8", "int16", "int32", "int64"),
     "unsigned": ("uint8", "uint16", "uint32", "uint64"),
@@ -129,7 +130,10 @@ class OperatorSet:
         """The operators of a function's body that compute in its own type; None if it is no function."""
         schema = self.schema(op)
         text = schema and self.registry.functions.find(op, schema.version, self.release.minor)
-        return None if text is None else text.split()
+        if text is None or not text.startswith(ONLY_AT):
+            return None if text is None else text.split()
+        opsets, *parts = text.removeprefix(ONLY_AT).split()
+        return parts if str(self.opset(op)) in opsets.split(",") else None
 
 
 @lru_cache(maxsize=64)

@@ -119,7 +119,8 @@ def test_several_models_share_the_chain_that_one_of_them_needs(save):
         (one_node("Relu6(x)", "float"), "1.32.0", "knows no operator Relu6"),
         (one_node("Gelu(x)", "float"), "1.32.0", "At opset 17|knows no operator Gelu"),
         (one_node("Add(x, x)", "float", opset=6), "1.32.0", "no kernel for Add|at opset 7"),
-        (one_node("Add(x, x)", "int8"), "1.21.0", "no int8 kernel for Add|Upgrade"),
+        (one_node("Cos(x)", "double"), "1.21.0", "no float64 kernel for Cos|Upgrade ONNX Runtime to 1.29"),
+        (one_node("Swish(x)", "float", opset=25), "1.32.0", "no kernel for Swish|at opset 24"),
         (BFLOAT16, "1.32.0", "no bfloat16 kernel for MatMul|float32"),
         (group_norm(), "1.32.0", "com.microsoft:GroupNorm|fused for a GPU"),
         (context("QNN"), "1.32.0", "compiled for QNN|original model"),
@@ -202,6 +203,15 @@ def recurrent(layout):
         (in_a_branch("MatMul(x, x)", "bfloat16"), False),
         (in_a_branch("MatMul(x, x)", "bfloat16", condition=True), False),
         (in_a_branch("MatMul(x, x)", "bfloat16", condition=False), True),
+        (one_node("Softplus(x)", "double", opset=17), False),
+        (one_node("Softplus(x)", "double", opset=18), True),  # it has a body to expand
+        (one_node("Softplus(x)", "double", opset=19), False),  # in which an operator has a new version here
+        (BFLOAT16, False),
+        (one_node("Gemm(x, x)", "int32"), False),
+        (one_node("Erf(x)", "double"), False),
+        (group_norm(), False),
+        (tensorrt_plugin(), False),
+        (context("QNN"), False),
         (unsorted(), False),
         (recurrent(layout=0), True),
         (recurrent(layout=1), False),
@@ -230,7 +240,7 @@ def test_ort_agrees_on_a_sample_of_operators_types_and_opsets():
 def valid_model(schema, chance):
     kind = chance.choice(["float", "float16", "double", "bfloat16", "int8", "int32", "int64", "bool"])
     text = f"({kind}[4,4] x) => ({kind}[?,?] y) {{ y = {schema.name}({', '.join('x' * schema.min_input)}) }}"
-    model = parse(text, ir=10, opset=schema.since_version)
+    model = parse(text, ir=10, opset=max(schema.since_version, chance.choice([7, 18, 21])))
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError):
@@ -242,3 +252,13 @@ def test_an_ordinary_model_is_cleared_with_no_folding_and_no_closer_look(save):
     closer = ("autoep.analysis.loading.faults", "autoep.analysis.placement.folding")
     code = f"import sys, autoep; autoep.select(sys.argv[1], host='linux-cpu'); print(set({closer}) & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code, save(encoder())], text=True).strip() == "set()"
+
+
+def test_a_host_with_only_a_cpu_reads_no_other_providers_list(save):
+    code = """
+import pathlib, sys, autoep
+sys.addaudithook(lambda event, details: event == "open" and print(*pathlib.Path(str(details[0])).parts[-2:]))
+autoep.select(sys.argv[1], host="linux-cpu")"""
+    opened = subprocess.check_output([sys.executable, "-c", code, save(encoder())], text=True).splitlines()
+    lists = {line.split()[1] for line in opened if line.startswith(("operators ", "registry "))}
+    assert lists == {"cpu.toml", "cpu.txt", "releases.txt", "schemas.txt", "functions.txt"}

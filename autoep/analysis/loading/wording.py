@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 
 from autoep._support.text import printable, quoted
-from autoep.analysis.kernels import Use, has_kernel, runs_on_cpu
+from autoep.analysis.kernels import Use, runs_on_cpu
 from autoep.facts.fit import FitQuery, LoadFault
 from autoep.facts.registry import DEFAULT_DOMAIN, OperatorSet, Release, domain_of
 from autoep.graph.element_types import UNKNOWN
@@ -101,7 +101,7 @@ def _kernel_fix(use: Use, opsets: Mapping[str, int], cpu: FitQuery) -> str:
     own = opsets.get(DEFAULT_DOMAIN, 0)
     for opset in sorted(range(1, cpu.release.opsets[DEFAULT_DOMAIN] + 1), key=lambda opset: abs(opset - own)):
         operators = cpu.operator_set({**opsets, DEFAULT_DOMAIN: opset})
-        if has_kernel(Use(use.op, ()), cpu.operators.kernels, operators):
+        if runs_on_cpu(Use(use.op, ()), cpu.operators.kernels, operators):
             return f"export the model at opset {opset}"
     return "export the model without these nodes"
 
