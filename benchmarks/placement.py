@@ -1,4 +1,7 @@
-"""Score the predicted placement against ONNX Runtime: real QNN and WebGPU sessions, and its usability checker."""
+"""Score the predicted placement against ONNX Runtime: its usability checker, and real sessions.
+
+CUDA needs no GPU: put the stand-ins of tests/dry_cuda on LD_LIBRARY_PATH.
+"""
 
 import argparse
 import json
@@ -23,20 +26,29 @@ from benchmarks.report import print_table, target
 from benchmarks.speed import seconds
 
 LEAST_SHARE, MOST_PARTITIONS = 0.9, 3
-TARGETS = (*oracle.OPENED, *oracle.CHECKED)
+TARGETS = ("cuda", *oracle.PLUGINS, *oracle.CHECKED)
+LEAST_AGREEMENT, LEAST_FOR_CUDA = 0.9, 0.98
 
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("dir", type=Path, help="the folder that benchmarks.corpus.build filled")
-    parser.add_argument("--python", type=Path, required=True, help="a Python that has the QNN and WebGPU plugins")
+    parser.add_argument("--python", type=Path, help="a Python that has the QNN and WebGPU plugins")
+    parser.add_argument("--cuda-python", type=Path, help="a Python that has onnxruntime-gpu 1.24 or later")
+    parser.add_argument("--targets", nargs="+", choices=TARGETS, help="by default, all that there is a Python for")
     parser.add_argument("--manifest", type=Path, nargs="+", default=[MODELS])
     parser.add_argument("--only", nargs="+", metavar="MODEL", help="leave out the other models")
-    parser.add_argument("--pin", nargs="+", default=[], metavar="MODEL", help="score these with pinned axes as well")
+    parser.add_argument("--fixed", nargs="+", default=[], metavar="MODEL", help="score these at fixed sizes as well")
     parser.add_argument("--answers", type=Path, help="a file that keeps ORT's answers from one run to the next")
     parser.add_argument("--limit", type=float, default=90, help="seconds for one session")
     parser.add_argument("--time", action="store_true", help="also time select against the usability checker")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    arguments.pythons = {"cuda": arguments.cuda_python, **dict.fromkeys(oracle.PLUGINS, arguments.python)}
+    possible = [name for name in TARGETS if name in oracle.CHECKED or arguments.pythons[name]]
+    arguments.targets = arguments.targets or possible
+    if lacking := [name for name in arguments.targets if name not in possible]:
+        parser.error(f"{lacking[0]} needs {'--cuda-python' if lacking[0] == 'cuda' else '--python'}")
+    return arguments
 
 
 def built_models(arguments: argparse.Namespace) -> Iterator[tuple[Spec, Path]]:
@@ -67,32 +79,42 @@ def fits(share: float, partitions: int) -> bool:
 def score(models: list[tuple[Spec, Path]], arguments: argparse.Namespace) -> bool:
     kept = arguments.answers
     answers = json.loads(kept.read_text(encoding="utf-8")) if kept and kept.exists() else {}
-    counts, rows = {name: Counter[str]() for name in TARGETS}, []
+    counts, rows = {name: Counter[str]() for name in arguments.targets}, []
     for spec, path in models:
         analysis = ModelAnalysis(open_model(path).model)
-        pinned = pins_of(spec, analysis) if spec["name"] in arguments.pin else {}
+        pinned = pins_of(spec, analysis) if spec["name"] in arguments.fixed else {}
         for pins in [{}, pinned] if pinned else [{}]:
-            case = spec["name"] + (", pinned" if pins else "")
-            if case not in answers:
-                answers[case] = oracle.ask(spec, path, pins, arguments.python, arguments.limit)
+            case = spec["name"] + (", fixed sizes" if pins else "")
+            known = answers.setdefault(case, {})
+            if unasked := [name for name in counts if name not in known]:
+                known |= oracle.ask(spec, path, pins, unasked, arguments.pythons, arguments.limit)
                 if kept:
                     kept.write_text(json.dumps(answers), encoding="utf-8")
-            rows.append([case, *(compare(analysis, name, pins, answers[case][name], counts[name]) for name in TARGETS)])
-    print_table(("Predicted / ORT, as share and partitions", *TARGETS), rows)
+            rows.append([case, *(compare(analysis, name, pins, known[name], counts[name]) for name in counts)])
+    print_table(("Predicted / ORT, as share and partitions", *counts), rows)
     total = counts["all"] = sum(counts.values(), Counter[str]())
     columns = ("pairs", "agree", "fit by ORT", "false fit", "missed fit", "same partitions", "no answer")
     print_table(("Target", *columns), ([name, *(count[key] for key in columns)] for name, count in counts.items()))
-    return target(f"verdicts agree: {total['agree']} of {total['pairs']}", total["agree"] >= 0.9 * total["pairs"])
+    met = [agrees("verdicts", total, LEAST_AGREEMENT)]
+    if "cuda" in counts:
+        met.append(agrees("CUDA's verdicts", counts["cuda"], LEAST_FOR_CUDA))
+    return all(met)
+
+
+def agrees(what: str, count: Counter[str], least: float) -> bool:
+    share = count["agree"] / max(count["pairs"], 1)
+    return target(f"{least:.0%} of {what} agree: {count['agree']} of {count['pairs']}, {share:.1%}", share >= least)
 
 
 def compare(analysis: ModelAnalysis, name: str, pins: dict[str, int], real: oracle.Answer, count: Counter[str]) -> str:
     if "failed" in real:
         count["no answer"] += 1
         return real["failed"]
-    # The checker refuses every node with a free axis, as Core ML does under RequireStaticInputShapes.
+    # The checker refuses every node with a dynamic axis, as Core ML does under RequireStaticInputShapes.
     query = FitQuery(
         load_operator_list(name),
-        plugin=name in oracle.OPENED,
+        ort_version=real.get("version"),
+        plugin=name in oracle.PLUGINS,
         pins=tuple(pins.items()),
         static_only=name in oracle.CHECKED,
     )

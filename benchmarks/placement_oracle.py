@@ -9,7 +9,7 @@ import math
 import subprocess
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -27,17 +27,38 @@ CHECKED = {
     ),
     "nnapi": lambda model: checker.check_nnapi_partitions(model, True),
 }
-OPENED = ("qnn", "webgpu")
+PLUGINS = ("qnn", "webgpu")
 
 Answer = dict[str, Any]  # share, partitions and the operators left; or why it failed
 
 
-def ask(spec: Spec, path: Path, pins: dict[str, int], python: Path, limit: float) -> dict[str, Answer]:
+def ask(
+    spec: Spec, path: Path, pins: dict[str, int], targets: Collection[str], pythons: Mapping[str, Path], limit: float
+) -> dict[str, Answer]:
+    """`pythons` has the Python for each target that is asked through a session."""
     with tempfile.TemporaryDirectory() as scratch:
         named = _with_named_nodes(path, Path(scratch))
         model, work = _optimised(spec, named, pins, Path(scratch))
-        answers = {name: _checked(check(model), model, work) for name, check in CHECKED.items()}
-        return answers | {name: _opened(name, named, pins, python, limit, model, work) for name in OPENED}
+        return {
+            name: _checked(CHECKED[name](model), model, work)
+            if name in CHECKED
+            else _opened(name, named, pins, pythons[name], limit, model, work)
+            for name in targets
+        }
+
+
+def assignments(
+    provider: str, paths: list[Path], pins: dict[str, int], python: Path, limit: float | None = None
+) -> list[Answer]:
+    """What one process says of these files. If it crashes, the list ends with the file that it crashed on."""
+    command = [python.absolute(), Path(__file__).with_name("placement_session.py"), provider, json.dumps(pins)]
+    names = "\n".join(str(path.absolute()) for path in paths)
+    with tempfile.TemporaryDirectory() as scratch:  # QNN leaves files where it runs
+        child = subprocess.run(command, input=names, capture_output=True, text=True, timeout=limit, cwd=scratch)
+    if child.returncode > 0:
+        raise SystemExit(child.stderr)
+    found = [json.loads(line) for line in child.stdout.splitlines() if line.startswith('{"version"')]
+    return [*found, {"failed": "crashed"}][: len(paths)]
 
 
 def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
@@ -114,16 +135,14 @@ def _opened(
     model: onnx.ModelProto,
     work: Counter[str],
 ) -> Answer:
-    command = [python, Path(__file__).with_name("placement_session.py"), provider, path, json.dumps(pins)]
     try:
-        child = subprocess.run(command, capture_output=True, text=True, timeout=limit, cwd=tempfile.gettempdir())
+        [found] = assignments(provider, [path], pins, python, limit)
     except subprocess.TimeoutExpired:
         return {"failed": "too slow"}
-    if child.returncode:
-        return {"failed": "crashed" if child.returncode < 0 else "refused", "said": child.stderr[-300:]}
-    found = json.loads(next(line for line in child.stdout.splitlines() if line.startswith('{"left"')))
+    if "failed" in found:
+        return found
     partitions = found["partitions"] if provider == "qnn" else _runs(model, {name for name, _ in found["left"]})
-    return _answer(found["left"], partitions, work)
+    return _answer(found["left"], partitions, work) | {"version": found["version"]}
 
 
 def _runs(model: onnx.ModelProto, left: set[str]) -> int:

@@ -218,3 +218,23 @@ import autoep.tuning.race; autoep.tuning.race._MOST_ROUNDS = 1
 trials = cuda_trials(autoep.tune(MODEL, goal="throughput", provider="cuda"))
 assert {trial["concurrency"] for trial in trials if trial["calls_per_s"]} == {1, 2, 4}, trials
 """)
+
+
+def test_cuda_leaves_the_nodes_that_it_is_predicted_to_leave(check):
+    model = parse(
+        """(float[1,4,8,8] x, float[5,1,4] s, int16[4] q, float z) => (float[] y, float[] g, float[] d) {
+        a = Conv(x, k) b = Elu(a) c = ConvTranspose<pads=[0,0,1,1]>(b, k) e = Bernoulli(c)
+        y = MeanVarianceNormalization(e) g = GRU<hidden_size=2>(s, w, r) d = DequantizeLinear(q, z) }""",
+        opset=22,
+        k=np.zeros((4, 4, 3, 3), np.float32),
+        w=np.zeros((1, 6, 4), np.float32),
+        r=np.zeros((1, 6, 2), np.float32),
+    )
+    code = """
+from benchmarks.placement_session import assignment
+predicted = autoep.select(MODEL, provider="cuda").to_dict()["placement"]["cuda"]["cuts"]
+print(json.dumps([sorted(predicted), sorted(op for _, op in assignment("cuda", MODEL, {})["left"])]))
+"""
+    predicted, left = json.loads(check(code, model))
+    assert predicted == left
+    assert "GRU" in left

@@ -22,6 +22,7 @@ class OperatorList(NamedTuple):
     never_alone: frozenset[str]
     registry: Registry
     kernels: Table | None = None  # generated from ORT's registry; it then says which operators and types are taken
+    cpu_kernels: Table | None = None  # with `kernels`: ORT expands a function only if the CPU has no kernel for it
     contexts: frozenset[str] = frozenset()  # the sources of the EPContext nodes that it takes, in lower case
     domains: frozenset[str] = frozenset()  # those of which it takes every operator
     most_refused: int | None = None  # it takes nothing from a graph of which it refuses more nodes

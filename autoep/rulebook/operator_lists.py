@@ -42,7 +42,8 @@ def load_operator_list(name: str) -> OperatorList:
         lenient=table.get("lenient", False),
         never_alone=named(table.get("never_alone", "")),
         registry=load_registry(),
-        kernels=Table(_read_generated(table["kernels"])) if "kernels" in table else None,
+        kernels=_load_kernels(table["kernels"]) if "kernels" in table else None,
+        cpu_kernels=_load_kernels(CPU.kind) if "kernels" in table else None,
         contexts=frozenset(map(str.lower, table.get("contexts", ()))),
         domains=frozenset(table.get("domains", ())),
         most_refused=table.get("most_refused"),
@@ -54,6 +55,11 @@ def load_operator_list(name: str) -> OperatorList:
 @cache
 def load_registry() -> Registry:
     return Registry(_read_generated("releases"), Table(_read_generated("schemas")), Table(_read_generated("functions")))
+
+
+@cache
+def _load_kernels(name: str) -> Table:
+    return Table(_read_generated(name))
 
 
 def _read_list(name: str) -> dict[str, Any]:

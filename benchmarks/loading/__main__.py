@@ -14,7 +14,7 @@ import attrs
 import autoep
 from autoep.host.lookup import find_host
 from autoep.plan.plan import state_of
-from benchmarks.loading.files import is_held_out, write_operator_tests
+from benchmarks.loading.files import PARTS, is_in, operator_tests
 from benchmarks.report import built_models, corpus_parser, print_table, target
 from tools.operator_lists.wheels import install
 
@@ -26,7 +26,7 @@ def parse_arguments() -> argparse.Namespace:
     parser = corpus_parser(__doc__)
     parser.add_argument("--scratch", type=Path, required=True, help="keeps the wheels, the files and ORT's answers")
     parser.add_argument("--versions", nargs="+", default=["1.21.0", "1.32.0"], help="of onnxruntime")
-    parser.add_argument("--part", choices=["all", "seen", "held-out"], default="all")
+    parser.add_argument("--part", choices=PARTS, default="all")
     parser.add_argument("--misses", action="store_true", help="list each file on which the two disagree")
     return parser.parse_args()
 
@@ -64,17 +64,8 @@ def tally(paths: list[Path], version: str, answers: dict[str, str], *, list_miss
 
 def main() -> int:
     arguments = parse_arguments()
-    folder = arguments.scratch.resolve() / "operator-tests"
-    if not folder.exists():
-        write_operator_tests(folder)
-    sets = {
-        "ONNX's tests": sorted((folder / "tests").iterdir()),
-        "the same in other types": sorted((folder / "retyped").iterdir()),
-        "corpus": [path.resolve() for _, path in built_models(arguments)],
-    }
-    if arguments.part != "all":
-        wanted = arguments.part == "held-out"
-        sets = {name: [path for path in paths if is_held_out(path) == wanted] for name, paths in sets.items()}
+    corpus = [path.resolve() for _, path in built_models(arguments) if is_in(arguments.part, path)]
+    sets = operator_tests(arguments.scratch, arguments.part) | {"corpus": corpus}
     rows, met = [], []
     for version in arguments.versions:
         answers = refusals([path for paths in sets.values() for path in paths], version, arguments.scratch)
@@ -82,7 +73,8 @@ def main() -> int:
         rows += [(version, name, *(count[column] for column in COLUMNS)) for name, count in counts.items()]
         met.append((version, sum(counts.values(), Counter[str]())))
     print_table(("ORT", "Files", *COLUMNS), rows)
-    return not all([is_met(version, total) for version, total in met])
+    verdicts = [is_met(version, total) for version, total in met]
+    return not all(verdicts)
 
 
 def is_met(version: str, total: Counter[str]) -> bool:

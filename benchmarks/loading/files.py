@@ -5,21 +5,36 @@ import warnings
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 OLDEST_IR, OLDEST_OPSET = 10, 21
+PARTS = ("all", "seen", "held-out")
 OTHER_TYPES = (TensorProto.FLOAT16, TensorProto.DOUBLE, TensorProto.BFLOAT16, TensorProto.INT32, TensorProto.INT64)
 
 
-def write_operator_tests(folder: Path) -> None:
+def operator_tests(scratch: Path, part: str) -> dict[str, list[Path]]:
+    """Each set's files, which are written at first use."""
+    folder = scratch.resolve() / "operator-tests"
+    if not folder.exists():
+        _write(folder.with_suffix(".partial"))
+        folder.with_suffix(".partial").rename(folder)
+    sets = {"ONNX's tests": folder / "tests", "the same in other types": folder / "retyped"}
+    return {name: [path for path in sorted(files.iterdir()) if is_in(part, path)] for name, files in sets.items()}
+
+
+def _write(folder: Path) -> None:
     """The onnx package holds the code that makes them, and not the files."""
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # they compute expected outputs, overflows included
+        warnings.simplefilter("ignore")  # expected outputs and retyped constants overflow
         from onnx.backend.test.case.node import collect_testcases
 
-        cases = collect_testcases(None)
+        _save(collect_testcases(None), folder)
+
+
+def _save(cases: list[Any], folder: Path) -> None:
     for name in ("tests", "retyped"):
         (folder / name).mkdir(parents=True, exist_ok=True)
     for case in cases:
@@ -65,6 +80,10 @@ def _is_valid(model: onnx.ModelProto) -> bool:
     return True
 
 
-def is_held_out(path: Path) -> bool:
+def is_in(part: str, path: Path) -> bool:
+    return part == "all" or _is_held_out(path) == (part == "held-out")
+
+
+def _is_held_out(path: Path) -> bool:
     """A third of the operators, by the first word of a test's name, so that no sibling of theirs was looked at."""
     return path.name.startswith("test_") and zlib.crc32(path.stem.split("_")[1].encode()) % 3 == 0

@@ -357,6 +357,31 @@ def test_a_kernel_goes_by_the_version_of_its_operator(operators, version, opset,
     assert fit(between_convolutions("b = Relu(a)", opset=opset), operators, ort_version=version).cuts == cuts
 
 
+@pytest.mark.parametrize(
+    ("operators", "version", "node", "last_opset"),
+    [
+        *(("cuda", "1.32.0", f"{op}(a)", 21) for op in ("Elu", "EyeLike", "Selu", "ThresholdedRelu")),
+        ("cuda", "1.32.0", "MaxPool<kernel_shape=[2,2]>(a)", 21),
+        ("cuda", "1.32.0", "InstanceNormalization(a, v, v)", 21),
+        *(("directml", "1.24.4", node, 22) for node in ("Reshape(a, s)", "Transpose(a)", "Cast<to=10>(a)")),
+    ],
+)
+def test_the_newest_release_still_lacks_some_kernels(operators, version, node, last_opset):
+    text = f"(float[1,8,4,4] a) => (float[] y) {{ y = {node} }}"
+    models = (parse(text, opset=opset, v=weight(8), s=ints(8, 16)) for opset in (last_opset, last_opset + 1))
+    assert [fit(model, operators, ort_version=version).taken for model in models] == [1, 0]
+
+
+@pytest.mark.parametrize(("node", "taken"), [("Bernoulli(x)", 1), ("MeanVarianceNormalization(x)", 0)])
+def test_a_function_is_taken_in_parts_only_if_the_cpu_has_no_kernel_for_it(node, taken):
+    assert fit(parse(f"(float[1,2,4,4] x) => (float[] y) {{ y = {node} }}"), "cuda").taken == taken
+
+
+@pytest.mark.parametrize(("version", "cuts"), [("1.31.0", {"HardSigmoid": 1}), ("1.32.0", {})])
+def test_the_older_core_ml_format_has_gained_hard_sigmoid(version, cuts):
+    assert fit(between_convolutions("b = HardSigmoid(a)"), NETWORK, ort_version=version).cuts == cuts
+
+
 def recurrence(op, attributes="", more=""):
     gates = {"GRU": 3, "LSTM": 4}[op] * 8
     text = f"(float[5,1,4] x) => (float[?,?,?,?] y) {{ y = {op}<hidden_size=8{attributes}>(x, w, r{more}) }}"
@@ -374,6 +399,10 @@ def recurrence(op, attributes="", more=""):
         (between_convolutions("b = ConvTranspose<pads=[1,1,1,1]>(a, k)"), {}),
         (between_convolutions("b = ConvTranspose<pads=[0,0,1,1]>(a, k)"), {"ConvTranspose": 1}),
         (quantised(0, np.int32), {"DequantizeLinear": 3, "QuantizeLinear": 2}),
+        (
+            parse("(int16[4] x, float s) => (float[4] y) { y = DequantizeLinear(x, s) }", opset=21),
+            {"DequantizeLinear": 1},
+        ),
     ],
 )
 def test_cuda_leaves_what_cudnn_cannot_do(model, cuts):
@@ -390,6 +419,19 @@ def test_an_absent_attribute_has_the_default_of_its_version(opset, taken):
 def test_migraphx_takes_nothing_once_it_refuses_too_many(times, partitions):
     model = cut_by("Pad", times, attributes='<mode="edge">', extra=", p", p=ints(*[0] * 8))
     assert fit(model, "migraphx").partitions == partitions
+
+
+@pytest.mark.parametrize(
+    ("node", "taken"),
+    [
+        ('Resize<mode="linear">(x, , s)', 1),
+        ('Resize<mode="cubic">(x, , s)', 0),
+        ("MaxPool<kernel_shape=[2,2]>(x)", 1),
+        ("MaxPool<kernel_shape=[2,2], dilations=[2,2]>(x)", 0),
+    ],
+)
+def test_migraphx_refuses_some_settings(node, taken):
+    assert fit(parse(f"{IMAGE} {{ y = {node} }}", s=np.array([1, 1, 2, 2], np.float32)), "migraphx").taken == taken
 
 
 def test_the_two_tensorrts_differ():

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from autoep.analysis.kernels import Use, has_kernel
+from autoep.analysis.kernels import Use, has_kernel, parts_of
 from autoep.analysis.placement.limits import LimitContext, applies, breach
 from autoep.analysis.placement.steps import FoldedNode
 from autoep.facts.fit import FitQuery, Limit
@@ -10,7 +10,7 @@ from autoep.facts.registry import DEFAULT_DOMAIN, domain_of
 from autoep.facts.versions import leading_version, version_key
 from autoep.graph import operators as ops
 
-# ORT expands these into their parts when a provider does not take them whole.
+# ORT expands these into their parts when a provider does not take them whole. For the lists with no kernel table.
 _PARTS = {
     "CastLike": ("Cast",),
     "HardSwish": ("HardSigmoid", "Mul"),
@@ -37,9 +37,8 @@ class Support:
     def refusal(self, step: FoldedNode, taken: Mapping[str, str]) -> str:
         """Why the provider leaves this step, or nothing. `taken` has the operator behind each tensor it makes."""
         why = self._refusal_as(step.op, step, taken)
-        if why and step.op in _PARTS and not any(self._refusal_as(op, step, taken) for op in _PARTS[step.op]):
-            return ""
-        return why
+        parts = _PARTS.get(step.op) if why and self.list.kernels is None else None
+        return "" if parts and not any(self._refusal_as(op, step, taken) for op in parts) else why
 
     def _refusal_as(self, op: str, step: FoldedNode, taken: Mapping[str, str]) -> str:
         if op == ops.EP_CONTEXT:
@@ -53,13 +52,20 @@ class Support:
         if self.list.kernels is None:
             return "" if op in self.list.operators or (self.list.lenient and _is_light(step)) else _UNLISTED
         use = Use(op, *(tuple([operand.type for operand in side]) for side in (step.inputs, step.outputs)))
-        if has_kernel(use, self.list.kernels, self._operators):
+        if self._has_kernels_for(use):
             return ""
         if has_kernel(Use(op, ()), self.list.kernels, self._operators):
             return "not for these types"
         release = self._operators.release.minor
         at_another_opset = any(row.holds_for(release) for row in self.list.kernels.rows(op))
         return f"not at opset {self._context.opset}" if at_another_opset else _UNLISTED
+
+    def _has_kernels_for(self, use: Use) -> bool:
+        """For the operator itself, or for each part of a function that ORT expands."""
+        if has_kernel(use, self.list.kernels, self._operators):
+            return True
+        parts = None if has_kernel(use, self.list.cpu_kernels, self._operators) else parts_of(use, self._operators)
+        return bool(parts) and all(map(self._has_kernels_for, parts or ()))
 
     def breach(self, op: str, step: FoldedNode, taken: Mapping[str, str]) -> str:
         """Which of the list's limits on this operator the step breaks, or nothing."""
