@@ -22,4 +22,4 @@ def modality_evidence(inputs: Iterable[Input]) -> str | None:
 def shapes_evidence(input_shapes: InputShapes, free_axes: Iterable[FreeAxis]) -> str:
     axes = dict.fromkeys(axis.name or f"axis {axis.index} of {axis.input}" for axis in free_axes)
     unranked = [f"the whole shape of {name}" for name, shape in input_shapes.items() if shape is None]
-    return f"free: {listing([*axes, *unranked], 6)}" if axes or unranked else "every axis of every input has a size"
+    return f"dynamic: {listing([*axes, *unranked], 6)}" if axes or unranked else "every axis of every input has a size"
