@@ -59,6 +59,8 @@ def _stated_type(node: Node, schema: Schema, inputs: tuple[str, ...]) -> str:
     if node.op in ("Constant", "ConstantOfShape") and node.attributes:
         value = constant_of(node)
         return value.type.name if value else UNKNOWN
+    if node.op == "SequenceEmpty":  # its dtype is that of the items
+        return "sequence"
     for attribute in _TYPE_ATTRIBUTES:
         number = node.attributes.get(attribute, schema.defaults.get(attribute))
         if isinstance(number, int) and number in DATA_TYPES:

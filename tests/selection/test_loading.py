@@ -206,6 +206,7 @@ def recurrent(layout):
         (one_node("Softplus(x)", "double", opset=17), False),
         (one_node("Softplus(x)", "double", opset=18), True),  # it has a body to expand
         (one_node("Softplus(x)", "double", opset=19), False),  # in which an operator has a new version here
+        (parse("(float[2] x) => (seq(float[2]) y) { s = SequenceEmpty<dtype=1>() y = SequenceInsert(s, x) }"), True),
         (BFLOAT16, False),
         (one_node("Gemm(x, x)", "int32"), False),
         (one_node("Erf(x)", "double"), False),
