@@ -6,6 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 HEAD_BYTES = 512
+_WEIGHT_HEAD_BYTES = 32
+_LARGEST_READ_WHOLE = 64  # elements
 
 
 class DataType(NamedTuple):
@@ -67,6 +69,13 @@ class Tensor(NamedTuple):
             return ()
         count = min(self.size, len(self.head) * 8 // self.type.bits)
         return struct.unpack_from(f"<{count}{self.type.code}", self.head)
+
+
+def kept_tensor(kind: DataType, dims: tuple[int, ...], head: bytes) -> Tensor:
+    """Of large floats only a square can be a mask. The rest keep a few values, since a graph may hold very many."""
+    is_square = len(dims) > 1 and math.prod(dims) == dims[-1] ** 2
+    is_weight = "float" in kind.name and kind.bits >= 16 and not is_square and math.prod(dims) > _LARGEST_READ_WHOLE
+    return Tensor(kind, dims, head[:_WEIGHT_HEAD_BYTES] if is_weight else head)
 
 
 class LongList(NamedTuple):

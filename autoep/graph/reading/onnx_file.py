@@ -1,7 +1,7 @@
 """An ONNX model, from the wire. The numbers are those of onnx.proto."""
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from itertools import chain
 from typing import Any
 
@@ -12,7 +12,8 @@ from autoep.graph.reading.onnx_values import ExternalData, read_pair, read_spars
 from autoep.graph.reading.wire import FIXED32, VARINT, Message, fields, signed, tag, text, varints
 from autoep.graph.types import Graph, LongList, Model, Node, ValueType, operator_name
 
-_NODE_INPUT, _NODE_OUTPUT, _NODE_OP, _NODE_ATTRIBUTE, _NODE_DOMAIN, _NODE_OVERLOAD = map(tag, (1, 2, 4, 5, 7, 8))
+_NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_OP = map(tag, (1, 2, 3, 4))
+_NODE_ATTRIBUTE, _NODE_DOMAIN, _NODE_OVERLOAD = map(tag, (5, 7, 8))
 _NODE, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO, _SPARSE_INITIALIZER = map(tag, (1, 5, 11, 12, 13, 15))
 _NAME, _TYPE = tag(1), tag(2)
 _FLOAT, _PACKED_FLOATS, _INT, _PACKED_INTS, _STRING = tag(7, FIXED32), tag(7), tag(8, VARINT), tag(8), tag(9)
@@ -22,6 +23,7 @@ _ZERO_BY_ATTRIBUTE_TYPE = {1: 0.0, 2: 0, 3: ""}  # a proto3 writer leaves zeros 
 # Lists are unpacked on the wire, so walking a forest's million values would take a second.
 _LONGEST_ATTRIBUTE = 1024
 _WIDE_NODE_BYTES = 6_000_000  # a shorter node cannot hold too many tensors
+_MOST_ENDINGS = 10_000  # a file may give each node its own doc string
 _OVERRIDABLE_SINCE_IR = 4  # before it, every initializer had to be listed as an input
 _NO_ATTRIBUTES = FrozenDict[str, Any]()
 
@@ -78,6 +80,8 @@ class _OnnxReader:
         self._last_outputs: tuple[str, ...] = ()
         # Exporters repeat the same few attributes, types and operators thousands of times.
         self._attributes: dict[Message, tuple[str, Any]] = {}
+        self._endings: dict[bytes, tuple[str, Mapping[str, Any]]] = {}  # what follows a node's names
+        self._attribute_sets: dict[tuple[Message, ...], Mapping[str, Any]] = {(): _NO_ATTRIBUTES}
         self._types: dict[Message, ValueType] = {}
         self._operators: dict[tuple[Message, Message, Message], str] = {}
 
@@ -142,33 +146,71 @@ class _OnnxReader:
         return self._operators.setdefault((domain, op_type, overload), name)
 
     def _node(self, message: Message, depth: int) -> Node:
-        inputs, outputs, attributes = [], [], {}
+        """The hot path of `select`. Writers put a node's names first, and the rest repeats from layer to layer."""
+        if type(message) is not bytes or len(message) > _LONGEST_ATTRIBUTE:
+            return self._any_node(message, depth)
+        inputs, outputs, at, end = [], [], 0, len(message)
+        while at + 1 < end:
+            key, size = message[at], message[at + 1]
+            if size > 127:
+                break
+            if key == _NODE_INPUT:
+                inputs.append(message[at + 2 : at + 2 + size].decode("utf-8", "backslashreplace"))
+            elif key == _NODE_OUTPUT:
+                outputs.append(message[at + 2 : at + 2 + size].decode("utf-8", "backslashreplace"))
+            elif key != _NODE_NAME:
+                break
+            at += 2 + size
+        ending = message[at:]
+        if known := self._endings.get(ending):
+            return self._made(known[0], inputs, outputs, known[1], ())
+        node = self._any_node(message, depth)
+        has_all_names = len(node.inputs) + len(node.outputs) == len(inputs) + len(outputs)
+        if ending and has_all_names and not node.graphs and len(self._endings) < _MOST_ENDINGS:
+            self._endings[ending] = node.op, node.attributes
+        return node
+
+    def _any_node(self, message: Message, depth: int) -> Node:
+        inputs, outputs, encoded = [], [], []
         op_type = domain = overload = b""
-        graphs: tuple[Graph, ...] = ()
         if len(message) > _WIDE_NODE_BYTES:
             self._check_width(message)
         for key, value in fields(message):
             if key == _NODE_INPUT:
-                inputs.append(value.decode("utf-8", "backslashreplace"))
+                inputs.append(text(value))
             elif key == _NODE_OUTPUT:
-                outputs.append(value.decode("utf-8", "backslashreplace"))
+                outputs.append(text(value))
             elif key == _NODE_OP:
                 op_type = value
             elif key == _NODE_ATTRIBUTE:
-                name, attribute = self._attributes.get(value) or self._attribute(value, depth)
-                attributes[name] = attribute
-                if type(attribute) is Graph:
-                    graphs += (attribute,)
+                encoded.append(value)
             elif key == _NODE_DOMAIN:
                 domain = value
             elif key == _NODE_OVERLOAD:
                 overload = value
-        self._tally.add(0, len(outputs), len(inputs) + len(attributes))
         op = self._operators.get((domain, op_type, overload)) or self._operator(domain, op_type, overload)
+        return self._made(op, inputs, outputs, *self._attribute_set(tuple(encoded), depth))
+
+    def _attribute_set(self, encoded: tuple[Message, ...], depth: int) -> tuple[Mapping[str, Any], tuple[Graph, ...]]:
+        """A node's attributes, and the graphs among them.
+
+        Nodes with the same attributes share one mapping, by which the tracer and the folder know a repeated node.
+        """
+        if (known := self._attribute_sets.get(encoded)) is not None:
+            return known, ()
+        pairs = [self._attributes.get(one) or self._attribute(one, depth) for one in encoded]
+        if len(self._attribute_sets) < _MOST_ENDINGS and all(map(self._attributes.__contains__, encoded)):
+            return self._attribute_sets.setdefault(encoded, dict(pairs)), ()
+        return dict(pairs), tuple([value for _, value in pairs if type(value) is Graph])
+
+    def _made(
+        self, op: str, inputs: list[str], outputs: list[str], attributes: Mapping[str, Any], graphs: tuple[Graph, ...]
+    ) -> Node:
+        self._tally.add(0, len(outputs), len(inputs) + len(attributes))
         # A node often reads just what the last one made, and sharing that saves a third of a long graph's memory.
         reads, last = tuple(inputs), self._last_outputs
         self._last_outputs = tuple(outputs)
-        return Node(op, last if reads == last else reads, self._last_outputs, attributes or _NO_ATTRIBUTES, graphs)
+        return Node(op, last if reads == last else reads, self._last_outputs, attributes, graphs)
 
     def _check_width(self, node: Message) -> None:
         """Refuse a node that is over the limits by itself, before its names are in memory."""

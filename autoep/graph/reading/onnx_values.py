@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from autoep.graph.reading.limits import MAX_RANK, check_nesting, check_rank, tensor_dims
 from autoep.graph.reading.wire import FIXED32, FIXED64, VARINT, Message, fields, signed, tag, text, varints
-from autoep.graph.types import DATA_TYPES, HEAD_BYTES, UNKNOWN_TYPE, UNTYPED, Tensor, ValueType
+from autoep.graph.types import DATA_TYPES, HEAD_BYTES, UNKNOWN_TYPE, UNTYPED, Tensor, ValueType, kept_tensor
 
 _DIM, _PACKED_DIMS, _DATA_TYPE, _NAME = tag(1, VARINT), tag(1), tag(2, VARINT), tag(8)
 _EXTERNAL_ENTRY, _DATA_LOCATION = tag(13), tag(14, VARINT)
@@ -55,7 +55,7 @@ def read_tensor(message: Message, external: list[ExternalData]) -> tuple[str, Te
     if numbers:  # each holds the bits of one element, or one byte of packed narrow ones
         width = min(max(kind.bits // 8, 1), 8)
         head = b"".join(struct.pack("<Q", number % 2**64)[:width] for number in numbers)
-    tensor = Tensor(kind, tensor_dims(dims), head)
+    tensor = kept_tensor(kind, tensor_dims(dims), head)
     if outside:
         where = dict(entries)
         offset, length = (where.get(key, "") for key in ("offset", "length"))

@@ -18,6 +18,7 @@ from autoep.graph.types import (
     Node,
     Tensor,
     ValueType,
+    kept_tensor,
     operator_name,
 )
 
@@ -95,7 +96,7 @@ class _OrtReader:
     def _tensor(self, tensor: int) -> Tensor:
         buffer = self._buffer
         kind = DATA_TYPES.get(buffer.scalar(tensor, 3, "i"), UNKNOWN_TYPE)
-        return Tensor(
+        return kept_tensor(
             kind, tensor_dims(list(buffer.numbers(tensor, 2, "q"))), buffer.first_bytes(tensor, 4, HEAD_BYTES)
         )
 
