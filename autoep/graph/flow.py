@@ -71,6 +71,8 @@ class Flow:
 
     def weight(self, name: str) -> Tensor | None:
         """The constant behind a tensor, in the type that it is last cast to."""
+        if name in self.constants:
+            return self.constants[name]
         found = self.weight_path(name)
         if found is None:
             return None

@@ -33,9 +33,9 @@ def _is_sorted(nodes: list[Node]) -> bool:
     wanted: set[str] = set()
     for node in reversed(nodes):
         wanted.difference_update(node.outputs)
-        wanted.update(_reads(node))
+        wanted.update(_reads(node) if node.graphs else node.inputs)
     wanted.discard("")
-    return all(wanted.isdisjoint(node.outputs) for node in nodes)
+    return wanted.isdisjoint([name for node in nodes for name in node.outputs])
 
 
 def _reads(node: Node) -> Iterable[str]:

@@ -7,7 +7,6 @@ from autoep.analysis.hints.axes import IMAGE_SIDE
 from autoep.facts.parts import FreeAxis
 from autoep.graph import operators as ops
 from autoep.graph.flow import Flow
-from autoep.graph.order import execution_order
 from autoep.graph.tracing.call import Call, Dims
 from autoep.graph.tracing.layers import operands
 from autoep.graph.tracing.trace import Trace
@@ -21,6 +20,8 @@ _USUAL_SIDES = {
     "image-to-image": 256,
 }
 _ELEMENTWISE = ops.named("Add Sub Mul Div")
+_DENSE = ops.GEMMS | ops.MATMULS
+_CAN_CLASH = _ELEMENTWISE | _DENSE | {"Reshape"}
 _MOST_TRACES = 10
 _LARGEST_SIDE = 8192
 _NEARBY = 0.04  # how far from an estimate a rounder side is preferred
@@ -78,10 +79,12 @@ def _next_side(too_small: tuple[int, float], too_large: tuple[int, float] | None
 def first_excess(graph: Graph, trace: Trace) -> float | None:
     """At the first node whose stored operand does not fit: the elements that arrive, over those that it needs."""
     from_inputs = set(graph.inputs)
-    for node in execution_order(graph):
+    for node in trace.order(graph):
         if from_inputs.isdisjoint(node.inputs):
             continue
         from_inputs.update(filter(None, node.outputs))
+        if node.op not in _CAN_CLASH:
+            continue
         try:
             arrived, needed = _counts(Call(node, trace.values, 0), from_inputs)
             if arrived != needed and arrived / needed > 0:
@@ -99,7 +102,7 @@ def _counts(call: Call, from_inputs: set[str]) -> tuple[int, int]:
         clashing = [(arrived, needed) for arrived, needed in pairs if arrived != needed and needed != 1]
         if any(arrived != 1 for arrived, _ in clashing):
             return math.prod(arrived for arrived, _ in clashing), math.prod(needed for _, needed in clashing)
-    if node.op in ops.GEMMS | ops.MATMULS and ops.weight_slot(node) in stored:  # a dense head
+    if node.op in _DENSE and ops.weight_slot(node) in stored:  # a dense head
         left, right = operands(call)
         return left[-1], right[-2:][0]
     if node.op == "Reshape":

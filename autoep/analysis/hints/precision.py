@@ -22,6 +22,7 @@ _SCALE_SLOTS = {
     ops.MS + "QAttention": (4, 7),
     ops.MS + "DynamicQuantizeLSTM": (8, 9),
 }
+_PLAIN_LAYERS = named("Conv ConvTranspose MatMul Gemm")
 # Quantisers leave some layers in float; this share of the weights is enough to shape how a provider copes.
 _QUANTIZED_SHARE = 0.1
 
@@ -43,7 +44,7 @@ class _Layer(NamedTuple):
 
 
 def find_precision(graph: Graph, flow: Flow) -> tuple[Precision | None, Quantization | None, str]:
-    layers = [layer for node in flow.nodes if node.op in ops.WEIGHTED and (layer := _layer(node, flow))]
+    layers = _layers(flow)
     quantized = [layer for layer in layers if layer.weights or layer.activations]
     total = sum(layer.size for layer in layers)
     counted = quantized if quantized and sum(layer.size for layer in quantized) >= _QUANTIZED_SHARE * total else layers
@@ -57,6 +58,20 @@ def find_precision(graph: Graph, flow: Flow) -> tuple[Precision | None, Quantiza
     for kind in _float_types(graph, flow):
         return _FLOATS[kind], None, f"it has no weighted layer, and its tensors are {kind}"
     return None, None, "it has no floating-point tensor"
+
+
+def _layers(flow: Flow) -> list[_Layer]:
+    """The layers that multiply straight by a stored float, which most do, are summed into one for each type."""
+    layers, plain = [], dict[Precision, int]()
+    for node in flow.nodes:
+        if node.op not in ops.WEIGHTED:
+            continue
+        weight = flow.constants.get(node.input(1)) if node.op in _PLAIN_LAYERS else None
+        if weight and (precision := _FLOATS.get(weight.type.name)):
+            plain[precision] = plain.get(precision, 0) + weight.size
+        elif layer := _layer(node, flow):
+            layers.append(layer)
+    return [*(_Layer(precision, size) for precision, size in plain.items()), *layers]
 
 
 def _float_types(graph: Graph, flow: Flow) -> Iterator[str]:

@@ -11,8 +11,8 @@ def weight_count(node: Node, flow: Flow) -> int:
     """The weights that one layer multiplies by."""
     if node.op in ops.PACKED_PRODUCTS:
         return _packed_count(node)
-    weights = [flow.weight_of(node), flow.weight(node.input(2)) if node.op in ops.RECURRENCES else None]
-    return sum(weight.size for weight in weights if weight)
+    weight, recurrence = flow.weight_of(node), flow.weight(node.input(2)) if node.op in ops.RECURRENCES else None
+    return (weight.size if weight else 0) + (recurrence.size if recurrence else 0)
 
 
 def _packed_count(node: Node) -> int:

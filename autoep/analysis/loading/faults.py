@@ -64,7 +64,7 @@ class _Judge:
         """A fault that depends on the node's attributes."""
         if use.op == ops.EP_CONTEXT:
             return wording.compiled_for(str(node.attributes.get("source", "")))
-        why = self._support(self._cpu).breach(use.op, _unshaped(use, node), {})
+        why = self._support(self._cpu).breach(use.op, _unshaped(use, node))
         return wording.over_a_limit(use.op, why, self._cpu) if why else None
 
     def _survives_folding(self, node: Node) -> bool:
@@ -80,7 +80,7 @@ class _Judge:
             return False
         if self._operators.schema(use.op) is None and self._cpu.operators.registry.knows(self._cpu.ort_version):
             return domain_of(use.op) in query.operators.domains  # ORT needs a schema, which such a provider brings
-        if not support.refusal(_unshaped(use, node), {}):
+        if not support.refusal(_unshaped(use, node)):
             return not (node.outputs and self._refusals(query).get(node.outputs[0]))  # now with shapes, if it has any
         return self._takes_in_parts(support, use)
 
@@ -88,7 +88,7 @@ class _Judge:
         parts = parts_of(use, self._operators)
         return parts is not None and all(
             runs_on_cpu(part, self._cpu.operators.kernels, self._operators)
-            or not support.refusal(_unshaped(part, Node(part.op, ("x",), (), {})), {})
+            or not support.refusal(_unshaped(part, Node(part.op, ("x",), (), {})))
             or self._takes_in_parts(support, part)
             for part in parts
         )
@@ -103,8 +103,7 @@ def _unshaped(use: Use, node: Node) -> FoldedNode:
 
     def operands(names: tuple[str, ...], types: tuple[str, ...]) -> tuple[Operand, ...]:
         pairs = zip(names, types, strict=True)
-        return tuple(Operand(name, kind, static=True, constant=True, stored=True) for name, kind in pairs)
+        return tuple(Operand(kind, static=True, constant=True, stored=True, given=bool(name)) for name, kind in pairs)
 
-    return FoldedNode(
-        node, operands(node.inputs[: len(use.inputs)], use.inputs), operands(node.outputs, use.outputs), 0
-    )
+    inputs = operands(node.inputs[: len(use.inputs)], use.inputs)
+    return FoldedNode(node.op, node.attributes, inputs, operands(node.outputs, use.outputs))

@@ -1,22 +1,22 @@
 """Constant folding, and which shapes are known before a call, as ONNX Runtime works them out.
 
-The graph is traced twice, with different sizes for the free axes. An axis that comes out the same is fixed.
+The graph is traced twice, with different sizes for the dynamic axes. An axis that comes out the same is fixed.
 """
 
 import math
-from collections import Counter
 from collections.abc import Mapping
+from itertools import repeat
+from typing import Any
 
 from autoep.analysis.placement.fusions import simplified
-from autoep.analysis.placement.reshapes import ReshapeTargets
-from autoep.analysis.placement.steps import ABSENT, Axes, FoldedNode, Operand
+from autoep.analysis.placement.reshapes import SIZE_CARRIERS, ReshapeTargets
+from autoep.analysis.placement.steps import ABSENT, Axes, FoldedNode, Operand, Step
 from autoep.facts.registry import OperatorSet
 from autoep.graph import operators as ops
 from autoep.graph.element_types import UNKNOWN, passed_out, result_types
 from autoep.graph.operators import named
-from autoep.graph.order import execution_order
-from autoep.graph.tracing.call import is_small
-from autoep.graph.tracing.trace import Trace
+from autoep.graph.tracing.call import MOST_VALUES, is_small
+from autoep.graph.tracing.trace import MOST_REMEMBERED, Trace
 from autoep.graph.types import Graph, LongList, Model, Node, Tensor, constant_of
 
 # ORT keeps DequantizeLinear, so that a provider can still see the quantised weights.
@@ -34,11 +34,17 @@ _SHAPED_BY = {
 
 def fold(
     model: Model, operators: OperatorSet, usual: Trace, other: Trace, pins: Mapping[str, int], all_pinned: bool
-) -> list[FoldedNode]:
+) -> list[Step]:
     folder = _Folder(model, operators, usual, other, pins)
     for name in model.graph.inputs:
         folder.admit(model.graph, name, all_pinned)
     return folder.scope(model.graph)[0]
+
+
+# What becomes of a node: it stays, its outputs are these constants, or (None) it hands on its first input.
+_Fate = FoldedNode | tuple[Operand, ...] | None
+_UNKNOWN_OPERAND = Operand()
+_UNDECIDED: _Fate = ()
 
 
 class _Folder:
@@ -50,67 +56,126 @@ class _Folder:
         self._operators, self._overridable = operators, model.overridable
         self._usual, self._other, self._pins = usual, other, pins
         self._operands = {"": ABSENT}
+        self._aliases: dict[str, str] = {}
+        self._fates: dict[tuple[object, ...], _Fate] = {}  # by all that they depend on, since layers repeat
+        self._constants: dict[tuple[object, ...], Operand] = {}
         self._targets = ReshapeTargets(model.graph, usual, other)
         self._opset = model.opsets.get("ai.onnx", 1)
-        self._macs = Counter[int]()
-        for node, count in usual.work:
-            self._macs[id(node)] += count
+        self._macs = {id(node): count for node, count in usual.work}
 
     def admit(self, graph: Graph, name: str, pinned: bool = False) -> None:
         """A graph's input, of which ORT knows just what the file declares."""
         shape = (self._usual.shape(name) if pinned else None) or self._declared(graph, name)
         static = pinned or _is_static(shape)
         unranked = shape is None and not static
-        self._operands[name] = Operand(name, graph.type_of(name).name, shape, static, unranked, unranked)
+        self._bind(name, Operand(graph.type_of(name).name, shape, static, unranked, unranked))
 
-    def scope(self, graph: Graph) -> tuple[list[FoldedNode], list[Operand]]:
-        """The steps of a graph or a body, and its results."""
-        steps: list[FoldedNode] = []
+    def scope(self, graph: Graph) -> tuple[list[Step], tuple[str, ...]]:
+        """The steps of a graph or a body, and the names of its results."""
+        steps: list[Step] = []
         results = self._walk(graph, steps)
-        return simplified(steps, [operand.name for operand in results]), results
+        return simplified(steps, results), results
 
-    def _walk(self, graph: Graph, steps: list[FoldedNode]) -> list[Operand]:
-        self._operands.update((name, self._stored(name, tensor)) for name, tensor in graph.initializers.items() if name)
-        for node in execution_order(graph):
-            inputs = self._targets.rewritten(node, tuple(map(self._operand, node.inputs)))
-            outputs = self._replacement(node, inputs, steps)
-            if outputs is None:
-                steps.append((self._control_flow if node.graphs else self._step)(graph, node, inputs))
-                outputs = list(steps[-1].outputs)
-            self._operands.update((name, operand) for name, operand in zip(node.outputs, outputs, strict=False) if name)
-        return list(map(self._operand, graph.outputs))
+    def _walk(self, graph: Graph, steps: list[Step]) -> tuple[str, ...]:
+        for name, tensor in graph.initializers.items():
+            self._bind(name, self._stored(name, tensor))
+        # The loop is most of a prediction's cost, so what it needs is at hand.
+        operands, aliases, fates, macs = self._operands, self._aliases, self._fates, self._macs.get
+        operand_of, unknown, is_alias = operands.get, repeat(_UNKNOWN_OPERAND), aliases.__contains__
+        usual, other, declared = self._usual.values.get, self._other.values.get, graph.types.get
+        for node in self._usual.order(graph):
+            op, names, outputs, attributes, graphs = node
+            inputs = tuple(map(operand_of, names, unknown))
+            if aliases and any(map(is_alias, names)):
+                names = self._sources(names)
+            if op in SIZE_CARRIERS:
+                self._targets.note(node, names, inputs)
+            elif op == "Reshape" and (target := self._targets.constant_target(node, names, inputs)):
+                names, inputs = (names[0], ""), (inputs[0], target)
+            if graphs:
+                self._control_flow(graph, node, names, steps)
+                continue
+            if len(outputs) != 1 or not (name := outputs[0]):
+                self._apply(self._fate(graph, node, inputs), node, names, steps)
+                continue
+            key = op, id(attributes), macs(id(node)), id(usual(name)), id(other(name)), declared(name), *inputs
+            if (fate := fates.get(key, _UNDECIDED)) is _UNDECIDED:
+                fate = self._fate(graph, node, inputs)
+                if len(fates) < MOST_REMEMBERED:
+                    fates[key] = fate
+            if type(fate) is FoldedNode and name not in aliases:
+                steps.append(Step(fate, names, outputs))
+                operands[name] = fate.outputs[0]
+            elif fate is None and names:
+                aliases[name], operands[name] = names[0], inputs[0]
+            else:
+                self._apply(fate, node, names, steps)
+        return self._sources(graph.outputs)
+
+    def _apply(self, fate: _Fate, node: Node, names: tuple[str, ...], steps: list[Step]) -> None:
+        if fate is None:
+            self._alias(node.outputs, names[:1] or ("",), self._operands_of(node.inputs[:1] or ("",)))
+        elif isinstance(fate, FoldedNode):
+            steps.append(Step(fate, names, node.outputs))
+            self._bind_all(node.outputs, fate.outputs)
+        else:
+            self._bind_all(node.outputs, fate)
+
+    def _sources(self, names: tuple[str, ...]) -> tuple[str, ...]:
+        """The tensors that these names stand for."""
+        return tuple(map(self._aliases.get, names, names))
+
+    def _operands_of(self, names: tuple[str, ...]) -> tuple[Operand, ...]:
+        return tuple(map(self._operands.get, names, repeat(_UNKNOWN_OPERAND)))
+
+    def _bind(self, name: str, operand: Operand) -> None:
+        if name:
+            self._operands[name] = operand
+            if name in self._aliases:  # from a sibling subgraph
+                del self._aliases[name]
+
+    def _bind_all(self, names: tuple[str, ...], operands: tuple[Operand, ...]) -> None:
+        for name, operand in zip(names, operands, strict=True):
+            self._bind(name, operand)
+
+    def _alias(self, names: tuple[str, ...], sources: tuple[str, ...], operands: tuple[Operand, ...]) -> None:
+        for name, source, operand in zip(names, sources, operands, strict=False):
+            if name:
+                self._aliases[name], self._operands[name] = source, operand
 
     def _stored(self, name: str, tensor: Tensor) -> Operand:
         if name in self._overridable:
-            return Operand(name, tensor.type.name, tensor.dims, static=True)
-        return _constant(name, tensor)
+            return Operand(tensor.type.name, tensor.dims, static=True)
+        return self._constant(tensor)
+
+    def _constant(self, tensor: Tensor) -> Operand:
+        """Only a short list of integers can be sizes. Of other values it matters just whether they are 0."""
+        kind, dims, head = tensor
+        is_list = len(dims) < 2
+        is_sizes = is_list and "float" not in kind.name and tensor.size <= MOST_VALUES
+        nonzero = is_list and kind.code is not None and bool(head.lstrip(b"\0"))
+        key = kind.name, dims, head if is_sizes else nonzero
+        if known := self._constants.get(key):
+            return known
+        values = tensor.first_values() if is_sizes else None
+        return self._constants.setdefault(key, _constant(kind.name, dims, values, nonzero))
 
     def _result_types(self, node: Node, inputs: tuple[Operand, ...]) -> tuple[str, ...]:
         return result_types(node, self._operators.schema(node.op), tuple([operand.type for operand in inputs]))
 
-    def _operand(self, name: str) -> Operand:
-        return self._operands.get(name) or Operand(name)
-
-    def _replacement(self, node: Node, inputs: tuple[Operand, ...], steps: list[FoldedNode]) -> list[Operand] | None:
-        """What stands for the outputs of a node that ORT removes."""
-        first = inputs[0] if inputs else ABSENT
-        if node.graphs:
-            picked = node.op == "If" and first.values
-            branch = node.attributes.get("then_branch" if picked and picked[0] else "else_branch")
-            return self._walk(branch, steps) if picked and isinstance(branch, Graph) else None
+    def _fate(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> _Fate:
         if node.op == "Constant" and (tensor := constant_of(node)):
-            return [_constant(name, tensor) for name in node.outputs]
+            return (self._constant(tensor),) * len(node.outputs)
         if self._changes_nothing(node, inputs):
-            return [first]
-        if node.op in _NEVER_FOLDED or not (
-            all(operand.constant for operand in inputs) or _measures_fixed(node, first)
-        ):
             return None
+        is_known = all(operand.constant for operand in inputs) or _measures_fixed(node, inputs[0])
+        if node.op in _NEVER_FOLDED or not is_known:
+            return self._kept(graph, node, inputs)
         folded = []
         for name, kind in zip(node.outputs, self._result_types(node, inputs), strict=True):
             shape, values = self._usual.values.get(name) or (None, None)
-            folded.append(Operand(name, kind, shape, static=True, constant=True, stored=True, values=values))
-        return folded
+            folded.append(_constant(kind, shape, values, any(values or ())))
+        return tuple(folded)
 
     def _changes_nothing(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
         if node.op in ("Cast", "CastLike") and inputs:
@@ -119,7 +184,7 @@ class _Folder:
             return inputs[1].constant and inputs[0].static and inputs[0].shape == self._usual.shape(node.outputs[0])
         return node.op in ("Identity", "Dropout")
 
-    def _step(
+    def _kept(
         self, graph: Graph, node: Node, inputs: tuple[Operand, ...], types: tuple[str, ...] | None = None
     ) -> FoldedNode:
         sizes = node.op in ops.MEASURES or (
@@ -138,8 +203,9 @@ class _Folder:
             static = presumed_static if shape is None else _is_static(shape)
             kind = graph.type_of(name).name if inferred == UNKNOWN else inferred
             lost = unranked and graph.type_of(name).shape is None
-            outputs.append(Operand(name, kind, shape, static, opaque and not static, lost, stored=stored, sizes=sizes))
-        return FoldedNode(node, inputs, tuple(outputs), 0 if sizes else self._work(node), sizes)
+            is_opaque = opaque and not static
+            outputs.append(Operand(kind, shape, static, is_opaque, lost, stored=stored, sizes=sizes, given=bool(name)))
+        return FoldedNode(node.op, node.attributes, inputs, tuple(outputs), 0 if sizes else self._work(node), sizes)
 
     def _loses_rank(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
         """Whether ORT cannot know the rank of the result.
@@ -150,20 +216,27 @@ class _Folder:
             return self._opset < 14 and not all(operand.constant for operand in inputs[1:])
         return any(operand.unranked for operand in inputs)
 
-    def _control_flow(self, graph: Graph, node: Node, inputs: tuple[Operand, ...]) -> FoldedNode:
+    def _control_flow(self, graph: Graph, node: Node, names: tuple[str, ...], steps: list[Step]) -> None:
+        inputs = self._operands_of(node.inputs)
+        picked = inputs[0].values if node.op == "If" and inputs else None
+        branch = node.attributes.get("then_branch" if picked and picked[0] else "else_branch")
+        if picked and isinstance(branch, Graph):
+            self._alias(node.outputs, self._walk(branch, steps), self._operands_of(branch.outputs))
+            return
         bodies, captured, types = [], dict[str, None](), None
         for body in node.graphs:
             for name in body.inputs:
                 self.admit(body, name)
-            steps, results = self.scope(body)
-            own = {*body.inputs, *(operand.name for step in steps for operand in step.outputs)}
-            read = [*(name for step in steps for name in step.reads()), *(operand.name for operand in results)]
+            inner, results = self.scope(body)
+            own = {*body.inputs, *(name for step in inner for name in step.outputs)}
+            read = [*(name for step in inner for name in step.computed_inputs()), *results]
             captured.update((name, None) for name in read if name not in own)
-            bodies.append(steps)
-            types = passed_out(node, [operand.type for operand in results])
-        around = tuple(map(self._operand, captured))
-        outputs = self._step(graph, node, inputs + around, types).outputs
-        return FoldedNode(node, inputs, outputs, 0, False, tuple(bodies), (*captured,))
+            bodies.append(inner)
+            types = passed_out(node, [operand.type for operand in self._operands_of(body.outputs)])
+        outputs = self._kept(graph, node, inputs + self._operands_of((*captured,)), types).outputs
+        folded = FoldedNode(node.op, node.attributes, inputs, outputs, has_bodies=True)
+        steps.append(Step(folded, (*names, *captured), node.outputs, tuple(bodies)))
+        self._bind_all(node.outputs, outputs)
 
     def _shape(self, graph: Graph, name: str, opaque: bool) -> Axes | None:
         declared, usual, other = self._declared(graph, name), self._usual.shape(name), self._other.shape(name)
@@ -185,12 +258,11 @@ class _Folder:
             lists = (value for value in node.attributes.values() if isinstance(value, tuple))
             return 1 + sum(items.floats if isinstance(items, LongList) else len(items) for items in lists)
         written = self._usual.shape(node.outputs[0]) if node.outputs else None
-        return self._macs[id(node)] or min(math.prod(written or ()), 2**64) or 1
+        return self._macs.get(id(node)) or min(math.prod(written or ()), 2**64) or 1
 
 
-def _constant(name: str, tensor: Tensor) -> Operand:
-    values = tensor.first_values() if len(tensor.dims) < 2 else None
-    return Operand(name, tensor.type.name, tensor.dims, static=True, constant=True, stored=True, values=values)
+def _constant(kind: str, shape: Axes | None, values: tuple[Any, ...] | None, nonzero: bool) -> Operand:
+    return Operand(kind, shape, static=True, constant=True, stored=True, values=values, nonzero=nonzero)
 
 
 def _is_static(shape: Axes | None) -> bool:

@@ -23,10 +23,10 @@ class LimitContext(NamedTuple):
 
 
 class Case(NamedTuple):
-    step: FoldedNode
+    node: FoldedNode
     inputs: list[Operand]  # those that the limit is about
     context: LimitContext
-    taken: Mapping[str, str]  # the operator behind each tensor that the provider has taken so far
+    after: str  # the operator that makes the first input, if the provider takes that node
     grouped: bool  # DequantizeLinear is part of the node that reads it
 
 
@@ -36,15 +36,15 @@ def applies(limit: Limit, context: LimitContext) -> bool:
     return "below_opset" not in limit or context.opset < limit["below_opset"]
 
 
-def breach(limit: Limit, step: FoldedNode, context: LimitContext, taken: Mapping[str, str], grouped: bool) -> str:
-    """Why the step breaks the limit, or nothing."""
-    if "when" in limit and any(_attribute(step, name, context) != value for name, value in limit["when"].items()):
+def breach(limit: Limit, node: FoldedNode, context: LimitContext, after: str, grouped: bool) -> str:
+    """Why the node breaks the limit, or nothing."""
+    if "when" in limit and any(_attribute(node, name, context) != value for name, value in limit["when"].items()):
         return ""
-    if "with_input" in limit and not _is_given(step.input(limit["with_input"])):
+    if "with_input" in limit and not _is_given(node.input(limit["with_input"])):
         return ""
     slots = limit.get("inputs", (0,))
-    inputs = [operand for operand in (step.inputs if slots == "all" else map(step.input, slots)) if operand.name]
-    case = Case(step, inputs, context, taken, grouped)
+    inputs = [operand for operand in (node.inputs if slots == "all" else map(node.input, slots)) if operand.given]
+    case = Case(node, inputs, context, after, grouped)
     for key, wanted in limit.items():
         for why in CHECKS[key](case, wanted) if key in CHECKS else ():
             return why
@@ -53,14 +53,14 @@ def breach(limit: Limit, step: FoldedNode, context: LimitContext, taken: Mapping
 
 def _is_given(operand: Operand) -> bool:
     """Before opset 13 an optional input is left out by giving an empty tensor."""
-    return bool(operand.name) and operand.shape != (0,)
+    return operand.given and operand.shape != (0,)
 
 
-def _attribute(step: FoldedNode, name: str, context: LimitContext) -> Any:
+def _attribute(node: FoldedNode, name: str, context: LimitContext) -> Any:
     """An attribute that is left out has the default of the operator's schema."""
-    if name in step.node.attributes:
-        return step.node.attributes[name]
-    schema = context.operators.schema(step.op)
+    if name in node.attributes:
+        return node.attributes[name]
+    schema = context.operators.schema(node.op)
     return schema.defaults.get(name) if schema else None
 
 
@@ -80,7 +80,7 @@ def _opset(case: Case, bounds: Sequence[int]) -> Iterator[str]:
 
 
 def _operator_version(case: Case, bounds: Sequence[int]) -> Iterator[str]:
-    schema = case.context.operators.schema(case.step.op)
+    schema = case.context.operators.schema(case.node.op)
     if schema and not bounds[0] <= schema.version <= bounds[1]:
         yield f"not at opset {case.context.opset}"
 
@@ -106,7 +106,7 @@ def _sizes(case: Case, bounds: Sequence[int]) -> Iterator[str]:
 
 
 def _static(case: Case, which: bool | str | tuple[int, ...]) -> Iterator[str]:
-    axes = (_attribute(case.step, "axis", case.context),) if which == "axis" else which
+    axes = (_attribute(case.node, "axis", case.context),) if which == "axis" else which
     first_axis = 1 if which == "but batch" else 0
     for operand in case.inputs:
         shape = operand.shape or (None,)
@@ -118,22 +118,22 @@ def _static(case: Case, which: bool | str | tuple[int, ...]) -> Iterator[str]:
 
 def _constant(case: Case, slots: Sequence[int]) -> Iterator[str]:
     for slot in slots:
-        operand = case.step.input(slot)
+        operand = case.node.input(slot)
         if not (operand.stored if case.grouped else operand.constant):
             yield f"input {slot} is not a constant"
 
 
 def _absent(case: Case, slots: Sequence[int]) -> Iterator[str]:
-    return (f"not with input {slot}" for slot in slots if case.step.input(slot).name)
+    return (f"not with input {slot}" for slot in slots if case.node.input(slot).given)
 
 
 def _zero(case: Case, slots: Sequence[int]) -> Iterator[str]:
-    return (f"input {slot} is not 0" for slot in slots if any(case.step.input(slot).values or ()))
+    return (f"input {slot} is not 0" for slot in slots if case.node.input(slot).nonzero)
 
 
 def _attributes(case: Case, allowed: Mapping[str, Sequence[Any]]) -> Iterator[str]:
     for name, values in allowed.items():
-        found, rank = _attribute(case.step, name, case.context), len(case.step.input(0).shape or ())
+        found, rank = _attribute(case.node, name, case.context), len(case.node.input(0).shape or ())
         if name == "axis" and isinstance(found, int) and rank:
             found, values = found % rank, [value % rank for value in values]
         if found is not None and any(item not in values for item in (found if type(found) is tuple else [found])):
@@ -141,29 +141,29 @@ def _attributes(case: Case, allowed: Mapping[str, Sequence[Any]]) -> Iterator[st
 
 
 def _without(case: Case, names: Sequence[str]) -> Iterator[str]:
-    return (f"not with {name}" for name in names if name in case.step.node.attributes)
+    return (f"not with {name}" for name in names if name in case.node.attributes)
 
 
 def _outputs(case: Case, most: int) -> Iterator[str]:
-    if sum(bool(operand.name) for operand in case.step.outputs) > most:
+    if sum(operand.given for operand in case.node.outputs) > most:
         yield "too many outputs"
 
 
 def _padded_axes(case: Case, count: int) -> Iterator[str]:
-    amounts = case.step.input(1).values or ()
+    amounts = case.node.input(1).values or ()
     half = len(amounts) // 2
     if any(amounts[:half][:-count]) or any(amounts[half:][:-count]):
         yield f"only along the last {count} axes"
 
 
 def _even_pads(case: Case, _: bool) -> Iterator[str]:
-    pads = case.step.node.attributes.get("pads")
+    pads = case.node.attributes.get("pads")
     if type(pads) is tuple and pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
         yield "not with uneven pads"
 
 
 def _after(case: Case, operators: Sequence[str]) -> Iterator[str]:
-    if not any(case.taken.get(operand.name) in operators for operand in case.inputs):
+    if case.after not in operators:
         yield f"only straight after {' or '.join(operators)}"
 
 

@@ -1,13 +1,14 @@
-"""Answers the questions about one model, folding its graph once for each set of pins."""
+"""Answers the questions about one model, folding its graph once for each set of fixed sizes."""
 
 from collections import Counter
 from collections.abc import Mapping
+from typing import Literal
 
 from autoep.analysis.hints.inputs import Input
 from autoep.analysis.hints.work import trace_call
 from autoep.analysis.placement.folding import fold
 from autoep.analysis.placement.partitions import Partitioning, lay_out
-from autoep.analysis.placement.steps import FoldedNode
+from autoep.analysis.placement.steps import Step
 from autoep.analysis.placement.support import Support
 from autoep.facts.fit import Fit, FitQuery, Placed
 from autoep.facts.registry import OperatorSet
@@ -23,7 +24,7 @@ class Predictor:
     def __init__(self, model: Model, inputs: list[Input], shapes: Shapes, trace: Trace | None) -> None:
         """Work is counted at `shapes`. `trace` is one of every branch at those shapes, if the caller has it."""
         self._model, self._inputs, self._shapes, self._trace = model, inputs, shapes, trace
-        self._folded: dict[tuple[frozenset[tuple[str, int]], bool], list[FoldedNode]] = {}
+        self._folded: dict[tuple[frozenset[tuple[str, int]], bool], list[Step]] = {}
         self._fits: dict[FitQuery, Fit | None] = {}
 
     def fit(self, query: FitQuery) -> Fit | None:
@@ -33,33 +34,36 @@ class Predictor:
 
     def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
         """Each node's place. It is as large as the graph, so it is not kept."""
-        return tuple(self._lay_out(query).placed) if self.fit(query) else None
+        if not self.fit(query):
+            return None
+        layout = self._lay_out(query)
+        return tuple(map(_placed, layout.steps, layout.refusals))
 
     def _lay_out(self, query: FitQuery) -> Partitioning:
         return lay_out(self._steps(query), Support(query, self._model.opsets))
 
-    def _steps(self, query: FitQuery) -> list[FoldedNode]:
+    def _steps(self, query: FitQuery) -> list[Step]:
         key = frozenset(query.pins), query.all_pinned
         if key not in self._folded:
             newest = query._replace(ort_version=None).operator_set(self._model.opsets)  # so that one fold serves all
             self._folded[key] = self._fold(dict(query.pins), query.all_pinned, newest)
         return self._folded[key]
 
-    def _fold(self, pins: Mapping[str, int], all_pinned: bool, operators: OperatorSet) -> list[FoldedNode]:
+    def _fold(self, pins: Mapping[str, int], all_pinned: bool, operators: OperatorSet) -> list[Step]:
         shapes, stretched = self._sized(pins, 1), self._sized(pins, 1 if all_pinned else 2)
-        usual = self._trace_at(shapes)
+        usual = self._trace_at(shapes, self._trace)
         if usual.uncounted > len(usual.work):  # a share of the few layers that were traced would mislead
             return []
-        other = usual if stretched == shapes else self._trace_at(stretched)
+        other = usual if stretched == shapes else self._trace_at(stretched, usual)
         return fold(self._model, operators, usual, other, pins, all_pinned)
 
-    def _trace_at(self, shapes: Shapes) -> Trace:
+    def _trace_at(self, shapes: Shapes, earlier: Trace | None) -> Trace:
         if self._trace and shapes == self._shapes:
             return self._trace
-        return trace_call(self._model.graph, self._inputs, shapes, every_branch=True)
+        return trace_call(self._model.graph, self._inputs, shapes, every_branch=True, earlier=earlier)
 
     def _sized(self, pins: Mapping[str, int], stretch: int) -> Shapes:
-        """The usual shapes with the pins applied, and each axis that stays free stretched."""
+        """The usual shapes with the fixed sizes applied, and each axis that stays dynamic stretched."""
         found = {}
         for name, shape in self._shapes.items():
             axes = zip(self._model.graph.type_of(name).shape or [None] * len(shape), shape, strict=True)
@@ -69,11 +73,23 @@ class Predictor:
         return found
 
 
+def _placed(step: Step, why: str) -> Placed:
+    place: Literal["target", "cpu", "shape"] = "shape" if step.node.sizes else "cpu" if why else "target"
+    return Placed(step.node.op, step.outputs[0], step.node.work, place, why)
+
+
 def _summary(layout: Partitioning) -> Fit | None:
-    nodes = [node for node in layout.placed if node.place != "shape"]
-    total = sum(node.work for node in nodes)
+    total = taken_work = taken = 0
+    cuts = Counter[str]()
+    for (node, why), count in Counter(zip([step.node for step in layout.steps], layout.refusals, strict=True)).items():
+        if node.sizes:
+            continue
+        total += node.work * count
+        if why:
+            cuts[node.op] += count
+        else:
+            taken_work += node.work * count
+            taken += count
     if not total:
         return None
-    taken = [node.work for node in nodes if node.place == "target"]
-    cuts = Counter(node.op for node in nodes if node.place == "cpu")
-    return Fit(sum(taken) / total, layout.partitions, len(nodes), len(taken), FrozenDict(cuts.most_common()))
+    return Fit(taken_work / total, layout.partitions, taken + cuts.total(), taken, FrozenDict(cuts.most_common()))

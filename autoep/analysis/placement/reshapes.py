@@ -6,7 +6,7 @@ from autoep.graph.tracing.call import MOST_VALUES
 from autoep.graph.tracing.trace import Trace
 from autoep.graph.types import Graph, Node
 
-_PICKS = named("Gather Unsqueeze Slice Cast")
+SIZE_CARRIERS = named("Shape Gather Unsqueeze Slice Cast Concat")
 
 
 class ReshapeTargets:
@@ -14,7 +14,7 @@ class ReshapeTargets:
 
     def __init__(self, graph: Graph, usual: Trace, other: Trace) -> None:
         self._traces = usual, other
-        self._parts: dict[str, tuple[Operand, ...]] = {}  # of each Concat
+        self._parts: dict[str, tuple[tuple[str, ...], tuple[Operand, ...]]] = {}  # of each Concat of sizes
         self._measured: dict[str, str] = {}  # the tensor that each size is taken from
         self._named_axes = {
             self._axis(name, index)
@@ -23,41 +23,39 @@ class ReshapeTargets:
             if isinstance(axis, str)
         }
 
-    def rewritten(self, node: Node, inputs: tuple[Operand, ...]) -> tuple[Operand, ...]:
-        """The inputs that the node ends up with. Every node passes through here, in execution order."""
-        if not (inputs and node.outputs):
-            return inputs
+    def note(self, node: Node, names: tuple[str, ...], inputs: tuple[Operand, ...]) -> None:
+        """Every node of `SIZE_CARRIERS` passes through here, in execution order."""
+        if not (names and node.outputs):
+            return
         if node.op == "Concat":
-            self._parts[node.outputs[0]] = inputs
+            if len(names) <= MOST_VALUES and all(part.sizes or part.constant for part in inputs):
+                self._parts[node.outputs[0]] = names, inputs
         elif node.op == "Shape":
-            self._measured[node.outputs[0]] = inputs[0].name
-        elif node.op in _PICKS and inputs[0].name in self._measured:
-            self._measured[node.outputs[0]] = self._measured[inputs[0].name]
-        elif node.op == "Reshape" and len(inputs) == 2 and not node.integer("allowzero", 0):
-            return inputs[0], self._target(*inputs)
-        return inputs
+            self._measured[node.outputs[0]] = names[0]
+        elif names[0] in self._measured:
+            self._measured[node.outputs[0]] = self._measured[names[0]]
 
-    def _target(self, data: Operand, target: Operand) -> Operand:
-        parts = self._parts.get(target.name)
-        if not (parts and target.sizes and len(parts) <= MOST_VALUES):
-            return target
+    def constant_target(self, reshape: Node, names: tuple[str, ...], inputs: tuple[Operand, ...]) -> Operand | None:
+        """What ORT puts in place of the target, if anything."""
+        if len(names) != 2 or not inputs[1].sizes or names[1] not in self._parts or reshape.integer("allowzero", 0):
+            return None
         sizes: list[int] = []
-        for part in parts:
+        for name, part in zip(*self._parts[names[1]], strict=True):
             if part.constant and part.values is not None:
                 sizes += part.values
             elif part.shape == (1,):
-                sizes.append(0 if self._is_kept(part, data, len(sizes)) else -1)
+                sizes.append(0 if self._is_kept(name, names[0], inputs[0].opaque, len(sizes)) else -1)
             else:
-                return target
-        return target if sizes.count(-1) > 1 else target._replace(constant=True, sizes=False, values=tuple(sizes))
+                return None
+        return None if sizes.count(-1) > 1 else inputs[1]._replace(constant=True, sizes=False, values=tuple(sizes))
 
-    def _is_kept(self, size: Operand, data: Operand, index: int) -> bool:
+    def _is_kept(self, size: str, data: str, is_opaque: bool, index: int) -> bool:
         """Whether ORT can tell that an axis keeps its size: that is read off the tensor, or is a named input axis."""
-        axis = self._axis(data.name, index)
-        values = (trace.values.get(size.name) for trace in self._traces)
-        if tuple(value and value.data for value in values) != axis:
+        axis = self._axis(data, index)
+        values = [trace.values.get(size) for trace in self._traces]
+        if tuple([value and value.data for value in values]) != axis:
             return False
-        return self._measured.get(size.name) == data.name or (not data.opaque and axis in self._named_axes)
+        return self._measured.get(size) == data or (not is_opaque and axis in self._named_axes)
 
     def _axis(self, name: str, index: int) -> tuple[tuple[int, ...], ...]:
-        return tuple((trace.shape(name) or ())[index : index + 1] for trace in self._traces)
+        return tuple([(trace.shape(name) or ())[index : index + 1] for trace in self._traces])

@@ -34,24 +34,24 @@ class Support:
         self._every = [*self.list.every, *([{"inputs": "all", "static": True}] if query.static_only else [])]
         self._limits: dict[str, list[Limit]] = {}
 
-    def refusal(self, step: FoldedNode, taken: Mapping[str, str]) -> str:
-        """Why the provider leaves this step, or nothing. `taken` has the operator behind each tensor it makes."""
-        why = self._refusal_as(step.op, step, taken)
-        parts = _PARTS.get(step.op) if why and self.list.kernels is None else None
-        return "" if parts and not any(self._refusal_as(op, step, taken) for op in parts) else why
+    def refusal(self, node: FoldedNode, after: str = "") -> str:
+        """Why the provider leaves this node, or nothing. `after` made the first input, and is taken."""
+        why = self._refusal_as(node.op, node, after)
+        parts = _PARTS.get(node.op) if why and self.list.kernels is None else None
+        return "" if parts and not any(self._refusal_as(op, node, after) for op in parts) else why
 
-    def _refusal_as(self, op: str, step: FoldedNode, taken: Mapping[str, str]) -> str:
+    def _refusal_as(self, op: str, node: FoldedNode, after: str) -> str:
         if op == ops.EP_CONTEXT:
-            source = str(step.node.attributes.get("source", ""))
+            source = str(node.attributes.get("source", ""))
             return "" if source.lower() in self.list.contexts else "it was compiled for another provider"
-        return self._absence(op, step) or self.breach(op, step, taken)
+        return self._absence(op, node) or self.breach(op, node, after)
 
-    def _absence(self, op: str, step: FoldedNode) -> str:
+    def _absence(self, op: str, node: FoldedNode) -> str:
         if self.list.domains and domain_of(op) in self.list.domains:
             return ""
         if self.list.kernels is None:
-            return "" if op in self.list.operators or (self.list.lenient and _is_light(step)) else _UNLISTED
-        use = Use(op, *(tuple([operand.type for operand in side]) for side in (step.inputs, step.outputs)))
+            return "" if op in self.list.operators or (self.list.lenient and _is_light(node)) else _UNLISTED
+        use = Use(op, *(tuple([operand.type for operand in side]) for side in (node.inputs, node.outputs)))
         if self._has_kernels_for(use):
             return ""
         if has_kernel(Use(op, ()), self.list.kernels, self._operators):
@@ -67,16 +67,23 @@ class Support:
         parts = None if has_kernel(use, self.list.cpu_kernels, self._operators) else parts_of(use, self._operators)
         return bool(parts) and all(map(self._has_kernels_for, parts or ()))
 
-    def breach(self, op: str, step: FoldedNode, taken: Mapping[str, str]) -> str:
-        """Which of the list's limits on this operator the step breaks, or nothing."""
-        if op not in self._limits:
-            limits = (*self.list.operators.get(op, ()), *self._every)
-            self._limits[op] = [limit for limit in limits if applies(limit, self._context)]
-        for limit in self._limits[op]:
-            if why := breach(limit, step, self._context, taken, self.list.qdq_groups):
+    def breach(self, op: str, node: FoldedNode, after: str = "") -> str:
+        """Which of the list's limits on this operator the node breaks, or nothing."""
+        for limit in self._limits_on(op):
+            if why := breach(limit, node, self._context, after, self.list.qdq_groups):
                 return why
         return ""
 
+    def looks_back(self, op: str) -> bool:
+        """Whether the verdict can depend on the node before."""
+        return any("after" in limit for part in (op, *_PARTS.get(op, ())) for limit in self._limits_on(part))
 
-def _is_light(step: FoldedNode) -> bool:
-    return ":" not in step.op and step.op not in ops.COMPUTE and not step.bodies
+    def _limits_on(self, op: str) -> list[Limit]:
+        if op not in self._limits:
+            limits = (*self.list.operators.get(op, ()), *self._every)
+            self._limits[op] = [limit for limit in limits if applies(limit, self._context)]
+        return self._limits[op]
+
+
+def _is_light(node: FoldedNode) -> bool:
+    return ":" not in node.op and node.op not in ops.COMPUTE and not node.has_bodies

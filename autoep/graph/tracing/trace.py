@@ -7,8 +7,8 @@ from typing import NamedTuple
 from autoep.graph import operators as ops
 from autoep.graph.order import execution_order
 from autoep.graph.tracing import arithmetic, layers, movement
-from autoep.graph.tracing.call import MOST_VALUES, Call, Dims, Value
-from autoep.graph.types import Graph, Node
+from autoep.graph.tracing.call import MOST_VALUES, Call, Dims, Value, is_small
+from autoep.graph.types import Graph, Node, Tensor
 
 _RULES = {**arithmetic.RULES, **movement.RULES, **layers.RULES}
 # What a rule raises when an input is unknown, or when the node is not what its operator's schema says.
@@ -16,6 +16,7 @@ _UNTRACEABLE = (LookupError, ValueError, TypeError, ArithmeticError)
 _LARGEST_SIZE, _MOST_AXES = 2**48, 32
 _MOST_WORK = 2**80  # keeps the sum within what a float, and so JSON, can hold
 _MOST_TRIPS = 100_000  # a larger count stands for "until the condition ends it"
+MOST_REMEMBERED = 20_000  # distinct nodes; it bounds the memory of a graph in which none repeats
 
 WorkByNode = list[tuple[Node, int]]
 
@@ -25,61 +26,131 @@ class Trace(NamedTuple):
     work: WorkByNode  # the multiply-adds of each node that has any
     guessed: int | None  # what stood in for sizes and trip counts that depend on the data, if any do
     uncounted: int  # compute nodes whose shapes were lost
+    orders: Mapping[int, list[Node]]  # the execution order of each graph that was entered, by its id
+
+    def order(self, graph: Graph) -> list[Node]:
+        return self.orders.get(id(graph)) or execution_order(graph)
 
     def shape(self, name: str) -> Dims | None:
         return self.values[name].shape if name in self.values else None
 
 
-def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool = False) -> Trace:
+def trace(
+    graph: Graph,
+    inputs: Mapping[str, Value],
+    unknown_size: int,
+    every_branch: bool = False,
+    earlier: Trace | None = None,
+) -> Trace:
     """Follow the shapes of one call through the graph, and count its work.
 
-    `every_branch` also gives shapes, but no work, to the branches that this call does not take.
+    `every_branch` also gives shapes, but no work, to the branches that this call does not take. An `earlier` trace
+    of the same graph saves sorting it again.
     """
-    tracer = _Tracer(inputs, unknown_size, every_branch)
+    tracer = _Tracer(inputs, unknown_size, every_branch, earlier.orders if earlier else {})
     work = tracer.run(graph)
-    return Trace(tracer.values, work, unknown_size if tracer.guessed else None, tracer.uncounted)
+    return Trace(tracer.values, work, unknown_size if tracer.guessed else None, tracer.uncounted, tracer.orders)
+
+
+class _Outcome(NamedTuple):
+    """What a node gave, and so what each node gives that has its operator, its attributes and its inputs' values."""
+
+    results: list[Value]
+    work: int | None
+    inputs: list[Value | None]  # kept alive, since their ids are in the key
 
 
 class _Tracer:
-    """One namespace serves all subgraphs, since ONNX forbids shadowing and siblings run one after another."""
+    """One namespace serves all subgraphs, since ONNX forbids shadowing and siblings run one after another.
 
-    def __init__(self, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool) -> None:
+    Layers repeat. So equal values are made one object, and a rule runs only for a node of a kind not yet met.
+    """
+
+    def __init__(
+        self, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool, orders: Mapping[int, list[Node]]
+    ) -> None:
         self.values, self._unknown_size, self._every_branch = dict(inputs), unknown_size, every_branch
-        self.guessed, self.uncounted = False, 0
+        self.guessed, self.uncounted, self.orders = False, 0, dict(orders)
+        self._outcomes: dict[tuple[object, ...], _Outcome] = {}
+        self._shared: dict[tuple[object, ...], Value] = {}
+        self._stored: dict[Tensor | Dims, Value] = {}
 
     def run(self, graph: Graph) -> WorkByNode:
-        self.values.update((name, movement.value_of(tensor)) for name, tensor in graph.initializers.items())
+        values, outcomes, value_of = self.values, self._outcomes, self.values.get
+        for name, tensor in graph.initializers.items():
+            values[name] = self._stored.get(tensor.dims) or self._stored.get(tensor) or self._store(tensor)
+        if id(graph) not in self.orders:
+            self.orders[id(graph)] = execution_order(graph)
         work: WorkByNode = []
-        for node in execution_order(graph):
-            call = Call(node, self.values, self._unknown_size)
-            try:
-                results = self._enter(call, work) if node.graphs else _RULES[node.op](call)
-            except _UNTRACEABLE:
-                results = []
-            self._record(graph, node, [results] if isinstance(results, Value) else results)
-            if node.op in layers.WORK:
-                try:
-                    work.append((node, _bounded(layers.WORK[node.op](call, self.values[node.outputs[0]].shape))))
-                except _UNTRACEABLE:
-                    self.uncounted += 1
-            self.guessed |= call.guessed
+        for node in self.orders[id(graph)]:
+            op, inputs, outputs, attributes, graphs = node
+            if graphs or "" in inputs or "" in outputs:  # an absent input would look like an unknown one
+                self._follow(graph, node, work)
+                continue
+            key = (op, id(attributes), len(outputs), *map(id, map(value_of, inputs)))
+            if outcome := outcomes.get(key):
+                if len(outputs) == 1:
+                    values[outputs[0]] = outcome.results[0]
+                else:
+                    values.update(zip(outputs, outcome.results, strict=True))
+                if outcome.work is not None:
+                    work.append((node, outcome.work))
+            elif (outcome := self._follow(graph, node, work)) and len(outcomes) < MOST_REMEMBERED:
+                outcomes[key] = outcome
         return work
 
-    def _record(self, graph: Graph, node: Node, results: list[Value] | list[Value | None]) -> None:
+    def _follow(self, graph: Graph, node: Node, work: WorkByNode) -> _Outcome | None:
+        """Apply the node's rule. None if the outcome rests on more than the node: on what the file declares."""
+        call, inputs = Call(node, self.values, self._unknown_size), list(map(self.values.get, node.inputs))
+        try:
+            found = self._enter(call, work) if node.graphs else _RULES[node.op](call)
+        except _UNTRACEABLE:
+            found = []
+        results, count = self._record(graph, node, [found] if isinstance(found, Value) else found), None
+        is_complete = len(results) == len(node.outputs)
+        if node.op in layers.WORK:
+            try:
+                count = _bounded(layers.WORK[node.op](call, self.values[node.outputs[0]].shape))
+                work.append((node, count))
+            except _UNTRACEABLE:
+                self.uncounted += 1
+                is_complete = False
+        self.guessed |= call.guessed
+        return _Outcome(results, count, inputs) if is_complete else None
+
+    def _record(self, graph: Graph, node: Node, found: list[Value] | list[Value | None]) -> list[Value]:
+        """Bind the node's outputs, and give the values that its rule found."""
+        results = []
         for index, name in enumerate(node.outputs):
-            value = _sound(results[index]) if index < len(results) else None
-            if value is None and (declared := graph.type_of(name).shape) is not None:
+            value = found[index] if index < len(found) else None
+            if value := value and self._share(value):
+                results.append(value)
+            elif (declared := graph.type_of(name).shape) is not None:
                 value = self._declared(declared)
-            if value is None or not name:
-                self.values.pop(name, None)
-            else:
-                self.values[name] = value
+            self._bind(name, value if name else None)
+        return results
+
+    def _share(self, value: Value) -> Value | None:
+        """The one object for this value, if it is sound. The types are in the key, since 2 and 2.0 are equal."""
+        key = (value, *map(type, value.shape), *map(type, value.data or ()))
+        if known := self._shared.get(key):
+            return known
+        sound = _sound(value)
+        if sound and len(self._shared) < MOST_REMEMBERED:
+            self._shared[key] = sound
+        return sound
+
+    def _store(self, tensor: Tensor) -> Value:
+        value = movement.value_of(tensor)
+        if len(self._stored) < MOST_REMEMBERED:
+            self._stored[tensor if is_small(tensor.dims) else tensor.dims] = value
+        return value
 
     def _declared(self, shape: tuple[int | str | None, ...]) -> Value | None:
         """The file's word for a shape that no rule gave, if only the batch is open."""
         if not all(isinstance(size, int) for size in shape[1:]):
             return None
-        return _sound(Value(tuple(size if isinstance(size, int) else 1 for size in shape)))
+        return self._share(Value(tuple(size if isinstance(size, int) else 1 for size in shape)))
 
     def _enter(self, call: Call, work: WorkByNode) -> list[Value | None]:
         if call.node.op == "If":
