@@ -22,15 +22,17 @@ import json, re, sys, time
 peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]) * 1024 / 1e6
 before = peak()
 import autoep
-start = time.perf_counter()
+start = time.process_time()
 {action}
-print(json.dumps([time.perf_counter() - start, peak() - before]))
+print(json.dumps([time.process_time() - start, peak() - before]))
 """
 
 
-def measure(action: str) -> list[float]:
-    """The seconds and the peak growth in MB of some code, in a new process."""
-    output = subprocess.check_output([sys.executable, "-c", MEASURE.format(action=action)])
+def measure(action: str, checkout: Path = Path(__file__).parents[1]) -> list[float]:
+    """The CPU seconds and the peak growth in MB of some code, in a new process that has this checkout's autoep."""
+    if not (checkout / "autoep").is_dir():
+        sys.exit(f"{checkout} is no checkout of autoep")
+    output = subprocess.check_output([sys.executable, "-c", MEASURE.format(action=action)], cwd=checkout)
     return list(json.loads(output.splitlines()[-1]))
 
 
