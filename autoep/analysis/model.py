@@ -10,8 +10,8 @@ import attrs
 
 from autoep import facts, graph
 from autoep.analysis import hazards, hints, loading, placement
-from autoep.analysis.loading.screening import find_doubts, has_file_doubts
-from autoep.facts.fit import Fit, FitQuery, LoadFault, Placed
+from autoep.analysis.loading.screening import find_doubts, find_uses, has_file_doubts
+from autoep.facts.fit import Fit, FitQuery, LoadFault, Placed, Split
 from autoep.facts.shapes import (
     CallShapes,
     InputShapes,
@@ -26,12 +26,13 @@ from autoep.facts.tasks import Modality
 from autoep.facts.traits import Architecture, Precision, WideIntegers
 from autoep.frozen import FrozenDict
 from autoep.graph import operators as ops
-from autoep.graph.types import Model
+from autoep.graph.types import Model, Node
 
 if TYPE_CHECKING:
     from autoep.analysis.hints.inputs import Input
     from autoep.analysis.hints.outputs import Output
     from autoep.analysis.hints.task.clues import TaskVerdict
+    from autoep.analysis.kernels import Use
     from autoep.facts.model import ModelHints
     from autoep.facts.parts import FreeAxis, Quantization, TensorInfo, Work
     from autoep.graph.tracing.trace import Trace
@@ -71,11 +72,14 @@ class ModelAnalysis:
     def fit(self, query: FitQuery) -> Fit | None:
         return self._predictor.fit(query)
 
+    def split(self, query: FitQuery) -> Split | None:
+        return self._predictor.split(query, self._uses(query))
+
     def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
         return self._predictor.placed(query)
 
     def load_faults(self, cpu: FitQuery, others: Mapping[str, FitQuery]) -> tuple[LoadFault, ...]:
-        doubts = self._recall(("doubts", cpu), lambda: find_doubts(self.model, cpu))
+        doubts = self._recall(("doubts", cpu), lambda: find_doubts(self.model, self._uses(cpu), cpu))
         if not doubts and not has_file_doubts(self.model, cpu):
             return ()
         return loading.find_faults(self.model, doubts, cpu, others, self.placed)
@@ -308,6 +312,12 @@ class ModelAnalysis:
     @property
     def _lacks_a_side(self) -> bool:
         return any(self._sizes(self.shapes).given_for(axis.input, axis.index) is None for axis in self._sides)
+
+    def _uses(self, query: FitQuery) -> Mapping[Use, list[Node]]:
+        def find() -> Mapping[Use, list[Node]]:
+            return find_uses(self.model, query.operator_set(self.model.opsets))
+
+        return self._recall(("uses", query.release.minor), find)
 
     def _image_evidence(self) -> dict[str, str]:
         if not self._lacks_a_side:

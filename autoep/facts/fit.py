@@ -62,6 +62,14 @@ class Fit(NamedTuple):
     cuts: Mapping[str, int]  # the operators that it leaves to the CPU, commonest first
 
 
+class Split(NamedTuple):
+    """The part of a `Fit` that rules read. It can often be told without folding the graph."""
+
+    work_share: float
+    partitions: int
+    cuts: Mapping[str, int]
+
+
 class Placed(NamedTuple):
     """One node of the folded graph."""
 

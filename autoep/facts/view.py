@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import attrs
 
-from autoep.facts.fit import Fit, FitQuery, LoadFault, Placed
+from autoep.facts.fit import Fit, FitQuery, LoadFault, Placed, Split
 from autoep.facts.shapes import InputShapes, ShapesArgument
 from autoep.facts.tasks import Modality
 from autoep.facts.traits import CORRECTED, Architecture, Precision, WideIntegers
@@ -120,6 +120,9 @@ class ModelView(Protocol):
     def fit(self, query: FitQuery) -> Fit | None:
         """How much of the graph a provider would take. None when that cannot be told."""
 
+    def split(self, query: FitQuery) -> Split | None:
+        """The same as `fit`, without the counts of nodes, and so at times far cheaper."""
+
     def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
         """Where each node would run, in execution order."""
 
@@ -159,6 +162,9 @@ class DescribedModel:
         return self
 
     def fit(self, query: FitQuery) -> None:
+        return None
+
+    def split(self, query: FitQuery) -> None:
         return None
 
     def placed(self, query: FitQuery) -> None:

@@ -1,7 +1,7 @@
 """Where each tensor comes from and goes to, across subgraph borders."""
 
-from collections import deque
-from collections.abc import Iterator
+from collections import defaultdict, deque
+from collections.abc import Collection, Iterator
 from itertools import chain
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from autoep.graph.types import DATA_TYPES, Graph, Node, Tensor, constant_of
 _MOST_STEPS = 400
 _KEEP_A_WEIGHT = ops.RESHAPES | ops.QUANTIZE | ops.DEQUANTIZE
 _LONGEST_WEIGHT_PATH = 8
+_LINKED = ("If", "Loop", "Scan")
 _WIDE_NODE = 64  # inputs or outputs
 
 
@@ -27,23 +28,30 @@ class Flow:
     def __init__(self, graph: Graph) -> None:
         graphs = list(graph.nested())
         self.nodes = [node for scope in graphs for node in scope.nodes]
+        self.operators = {node.op for node in self.nodes}
         self.constants: dict[str, Tensor] = {name: t for scope in graphs for name, t in scope.initializers.items()}
         self.producers: dict[str, Node] = {}
         # Most tensors have one reader, and a list for each would double the memory.
         self._first_reader: dict[str, Node] = {}
-        self._other_readers: dict[str, list[Node]] = {}
+        self._other_readers = defaultdict[str, list[Node]](list)
         self._slots: dict[int, dict[str, int]] = {}  # for wide nodes, which each of their inputs may ask about
-        links = [link for node in self.nodes if node.graphs for link in _links(node)]
+        links = [link for node in self.nodes_of(_LINKED) for link in _links(node)]
+        producers, first_reader = self.producers, self._first_reader.setdefault
         for node in chain(self.nodes, links):
-            if node.op == "Constant" and node.outputs and (value := constant_of(node)):
-                self.constants[node.outputs[0]] = value
-            elif not node.graphs or node.op in ops.SEARCHES:
-                for name in node.outputs:
-                    self.producers[name] = node
-                for name in node.inputs:
-                    if self._first_reader.setdefault(name, node) is not node:
-                        self._other_readers.setdefault(name, []).append(node)
+            op, inputs, outputs, _, bodies = node
+            if op == "Constant" and outputs and (value := constant_of(node)):
+                self.constants[outputs[0]] = value
+            elif not bodies or op in ops.SEARCHES:
+                for name in outputs:
+                    producers[name] = node
+                for name in inputs:
+                    if first_reader(name, node) is not node:
+                        self._other_readers[name].append(node)
         self.producers.pop("", None)
+
+    def nodes_of(self, operators: Collection[str]) -> list[Node]:
+        """In the file's order. It costs nothing if there is none."""
+        return [] if self.operators.isdisjoint(operators) else [node for node in self.nodes if node.op in operators]
 
     def readers(self, name: str) -> Iterator[Node]:
         if name in self._first_reader:
@@ -139,8 +147,6 @@ def _unseen(names: tuple[str, ...], seen: set[str]) -> list[str]:
 def _links(node: Node) -> Iterator[Node]:
     """Identity nodes that stand for the values passing into and out of a node's subgraphs."""
     for graph in node.graphs:
-        if node.op not in ("If", "Loop", "Scan"):
-            continue
         results = graph.outputs[1:] if node.op == "Loop" else graph.outputs
         pairs = [*zip(node.inputs, graph.inputs, strict=False), *zip(results, node.outputs, strict=False)]
         yield from (Node("Identity", (source,), (target,), {}) for source, target in pairs if source != target)

@@ -35,6 +35,7 @@ SOFTMAXES = named("Softmax LogSoftmax", "QLinearSoftmax BiasSoftmax")
 QUANTIZE = named("QuantizeLinear", "QuantizeLinear")
 DEQUANTIZE = named("DequantizeLinear", "DequantizeLinear")
 QLINEAR_LAYERS = named("QLinearConv QLinearMatMul", "QLinearConv QGemm")
+PLAIN_LAYERS = named("Conv ConvTranspose MatMul Gemm")  # their second input is all of their weights
 RESHAPES = named("Reshape Squeeze Unsqueeze Flatten Transpose Identity Cast CastLike Dropout")
 MEASURES = named("Shape Size")
 SIZED_BY_DATA = named("NonZero NonMaxSuppression Unique Compress")

@@ -73,8 +73,8 @@ class Tensor(NamedTuple):
 
 def kept_tensor(kind: DataType, dims: tuple[int, ...], head: bytes) -> Tensor:
     """Of large floats only a square can be a mask. The rest keep a few values, since a graph may hold very many."""
-    is_square = len(dims) > 1 and math.prod(dims) == dims[-1] ** 2
-    is_weight = "float" in kind.name and kind.bits >= 16 and not is_square and math.prod(dims) > _LARGEST_READ_WHOLE
+    size = math.prod(dims)
+    is_weight = size > _LARGEST_READ_WHOLE and size != dims[-1] ** 2 and kind.bits >= 16 and "float" in kind.name
     return Tensor(kind, dims, head[:_WEIGHT_HEAD_BYTES] if is_weight else head)
 
 

@@ -63,8 +63,10 @@ class Matcher:
     def __init__(self, rules: Sequence[Rule], situation: Situation, operator_lists: Mapping[str, OperatorList]) -> None:
         self._rules, self._situation, self._operator_lists = rules, situation, operator_lists
         self.undecided: dict[str, tuple[str, ...]] = {}  # rule id to the unknown facts that hold it back
-        self._general = self._firing([rule for rule in rules if not rule.reads(*_FACTS_OF_A_TARGET)], situation)
-        self._specific = [rule for rule in rules if rule.reads(*_FACTS_OF_A_TARGET)]
+        general, self._specific = list[Rule](), list[Rule]()
+        for rule in rules:
+            (self._specific if rule.reads(*_FACTS_OF_A_TARGET) else general).append(rule)
+        self._general = self._firing(general, situation)
 
     def settle(self, target: Target, asked: Provider, *, wanted: bool = False) -> Member:
         """The target under the rules. Unless it is `wanted`, its fit is judged only while it is in the running."""
@@ -223,7 +225,7 @@ def _cut_integers(config: Provider, named: Sequence[Lowering], situation: Situat
 
 def _left_operators(member: Member) -> list[str]:
     situation = member.situation
-    fit = situation.model.fit(situation.fit_query) if situation.fit_query else None
+    fit = situation.model.split(situation.fit_query) if situation.fit_query else None
     refused = [op for op in situation.model.operators or () if op in situation.refused_operators]
     return list(dict.fromkeys([*(fit.cuts if fit else ()), *refused]))
 

@@ -14,6 +14,7 @@ from onnxruntime.tools.mobile_helpers.usability_checker import check_partitionin
 import autoep
 from autoep.analysis.model import ModelAnalysis
 from autoep.analysis.placement.limits import CHECKS, SCOPES
+from autoep.analysis.placement.support import Support
 from autoep.facts.fit import FitQuery
 from autoep.graph.source import open_model
 from autoep.providers.specs import SPECS
@@ -284,6 +285,56 @@ def test_any_file_that_can_be_read_gives_a_sound_answer_or_none(name):
 def test_an_answer_is_worked_out_once():
     analysis = analysed(encoder())
     assert analysis.fit(query_for("cuda")) is analysis.fit(query_for("cuda"))
+
+
+def split_and_fit(model, name):
+    """Each from an analysis of its own, since one that has folded the graph takes no short cut."""
+    found = fit(model, name)
+    return analysed(model).split(query_for(name)), found and (found.work_share, found.partitions, found.cuts)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        cnn(),
+        encoder(),
+        branching(),
+        quantised(0),
+        quantised(3),
+        between_convolutions("b = ConvTranspose<pads=[0,0,1,1]>(a, k)"),
+        parse("(float[4] x) => (float[4] y) { c = Cast<to=1>(x) y = Identity(c) }"),
+        parse("(float[4] x) => (int64[1] y) { r = Relu(x) y = Shape(r) }"),
+        parse("(float[4] x) => (float[4] y) { r = Relu(x) y = Relu(v) }", v=weight(4)),
+        parse("(float[4,4] x) => (float[4,4] y) { m = MatMul(x, w) y = Add(m, v) }", w=weight(4, 4), v=weight(4)),
+    ],
+)
+def test_what_rules_read_is_what_the_folded_graph_gives(model):
+    for name in LISTS:
+        split, folded = split_and_fit(model, name)
+        assert split == folded, name
+
+
+def test_a_graph_that_is_plainly_taken_whole_is_not_folded(monkeypatch):
+    monkeypatch.delattr("autoep.analysis.placement.predictor.fold")
+    assert autoep.select(cut_by("Relu", 40), host="windows-rtx").names[0] == "CUDAExecutionProvider"
+
+
+def test_a_repeated_layer_is_judged_once(monkeypatch):
+    def verdicts(layers):
+        asked, refusal = [], Support.refusal
+        with monkeypatch.context() as patched:
+            patched.setattr(Support, "refusal", lambda *arguments: asked.append(1) or refusal(*arguments))
+            assert fit(cut_by("Det", layers), "qnn").partitions == layers + 1
+        return len(asked)
+
+    assert verdicts(50) == verdicts(5)
+
+
+def test_nodes_that_differ_in_one_fact_are_judged_apart():
+    text = """(float[4] x) => (int8[4] a, int8[4] b, int8[4] c) {
+        a = QuantizeLinear(x, s, zero) b = QuantizeLinear(x, s, three) c = QuantizeLinear(x, s, zero) }"""
+    model = parse(text, s=np.array(0.1, np.float32), zero=np.array(0, np.int8), three=np.array(3, np.int8))
+    assert [node.place for node in analysed(model).placed(query_for("tensorrt"))] == ["target", "cpu", "target"]
 
 
 @pytest.mark.parametrize("name", sorted(LISTS))

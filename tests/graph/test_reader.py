@@ -71,8 +71,7 @@ def assert_same_tensor(ours, theirs):
     array = numpy_helper.to_array(theirs)
     assert ours.type.name == array.dtype.name
     assert ours.dims == array.shape
-    is_square = array.ndim > 1 and array.size == array.shape[-1] ** 2
-    count = 4 if array.dtype.kind == "f" and array.size > 64 and not is_square else 64
+    count = 4 if array.dtype.kind == "f" and array.size > 64 and array.size != array.shape[-1] ** 2 else 64
     assert list(ours.first_values()[:count]) == array.flatten()[:count].tolist()
 
 

@@ -118,3 +118,12 @@ def test_work_is_unknown_when_the_shapes_are_lost():
     hints = autoep.inspect(parse(text, domain="com.example", w=weight(8, 8)))
     assert hints.macs is None
     assert "1 of 1 layers could not be counted" in hints.evidence["macs"]
+
+
+def test_a_whole_number_and_an_equal_float_divide_apart():
+    """The tracer applies a rule once to equal inputs, and to Python 3 equals 3.0."""
+    text = "(float[1] x) => (int64[1] i, float[1] f) { a = Neg(p) b = Neg(q) i = Div(a, r) f = Div(b, s) }"
+    kinds = {"p": (-3, np.int64), "q": (-3, np.float32), "r": (2, np.int64), "s": (2, np.float32)}
+    model = parse(text, **{name: np.array([value], kind) for name, (value, kind) in kinds.items()})
+    values = trace(open_model(model).model.graph, {}, 1).values
+    assert [values["i"].data, values["f"].data] == [(1,), (1.5,)]

@@ -25,9 +25,8 @@ _SMALL_BY_NAME = {"mask", "len", "lens", "length", "lengths", "size", "sizes", "
 
 def find_wide_integers(flow: Flow, inputs: list[Input]) -> WideIntegers:
     """Whether an integer can need more than 32 bits. Token ids, masks, positions and sizes cannot."""
-    for node in flow.nodes:
-        if node.op in _ARITHMETIC and any(_is_wide_constant(name, flow) for name in node.inputs[:2]):
-            return "certain"
+    if any(_is_wide_constant(name, flow) for node in flow.nodes_of(_ARITHMETIC) for name in node.inputs[:2]):
+        return "certain"
     tokens = main_tokens(inputs)
     return "possible" if any(_may_be_wide(model_input, flow, tokens) for model_input in inputs) else "none"
 

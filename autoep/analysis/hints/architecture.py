@@ -15,7 +15,7 @@ _NEARBY = 24  # casts, masks and dropout stand between a softmax and its product
 
 def count_attention(flow: Flow) -> int:
     """Count the fused attention nodes, and the softmaxes whose result weights another tensor."""
-    return sum(node.op in ops.ATTENTIONS or (node.op in ops.SOFTMAXES and _mixes(node, flow)) for node in flow.nodes)
+    return len(flow.nodes_of(ops.ATTENTIONS)) + sum(_mixes(node, flow) for node in flow.nodes_of(ops.SOFTMAXES))
 
 
 def _mixes(softmax: Node, flow: Flow) -> bool:
@@ -29,20 +29,18 @@ def _is_cell(body: Graph) -> bool:
 
 
 def find_architecture(flow: Flow, attention: int) -> tuple[Architecture | None, str]:
-    present = {node.op for node in flow.nodes}
+    present = flow.operators
     if present & ops.TREES and not (attention or present & (ops.CONVOLUTIONS | ops.RECURRENCES)):
         return "trees", "it has a tree ensemble operator"
     convolved, recurrent, dense = (
-        sum(weight_count(node, flow) for node in flow.nodes if node.op in family)
+        sum(weight_count(node, flow) for node in flow.nodes_of(family))
         for family in (ops.CONVOLUTIONS, ops.RECURRENCES, ops.PRODUCTS | ops.PROJECTING_ATTENTIONS)
     )
     if attention and dense >= _TRANSFORMER_DENSE_SHARE * (convolved + recurrent + dense):
         return "transformer", f"it has {counted(attention, 'attention block')} among dense layers"
     if present & ops.RECURRENCES and recurrent >= convolved:
         return "recurrent", "recurrent layers hold more weights than convolutions do"
-    if not convolved and any(
-        _is_cell(body) for node in flow.nodes if node.op in ("Loop", "Scan") for body in node.graphs
-    ):
+    if not convolved and any(_is_cell(body) for node in flow.nodes_of(("Loop", "Scan")) for body in node.graphs):
         return "recurrent", "a loop applies a dense layer and tanh at each step"
     if present & ops.CONVOLUTIONS:
         return "convolutional", "convolutions outweigh any attention and recurrence"

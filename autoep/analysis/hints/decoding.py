@@ -20,9 +20,9 @@ def find_autoregression(
     flow: Flow, inputs: list[Input], outputs: Callable[[], list[Output]]
 ) -> tuple[bool | None, str]:
     """The answer and its evidence. `outputs` costs a trace, so it is asked for last."""
-    if search := next((node for node in flow.nodes if node.op in ops.SEARCHES), None):
+    if search := next(iter(flow.nodes_of(ops.SEARCHES)), None):
         return True, f"it runs ORT's {search.op.removeprefix(ops.MS)} operator"
-    loops = [node for node in flow.nodes if node.op in ("Loop", "Scan") and node.graphs]
+    loops = [node for node in flow.nodes_of(("Loop", "Scan")) if node.graphs]
     if any(_feeds_its_choice_back(loop, flow) for loop in loops[:_MOST_TRIED]):
         return True, "a loop picks from its scores, and feeds the choice into its next step"
 
@@ -79,7 +79,7 @@ def _feeds_its_choice_back(loop: Node, flow: Flow) -> bool:
 def _unrolls_its_steps(flow: Flow) -> bool:
     """A traced export repeats the loop's body. A residual quantiser chains its choices too, but by a new table each."""
     choosers: dict[int, Node] = {}  # by the weights of the layer whose scores they pick from
-    for chooser in [node for node in flow.nodes if node.op in _CHOOSERS and node.outputs][:_MOST_TRIED]:
+    for chooser in [node for node in flow.nodes_of(_CHOOSERS) if node.outputs][:_MOST_TRIED]:
         for layer, _ in flow.upstream(chooser.input(0)).ends[:1]:
             stored = flow.weight_path(layer.input(ops.weight_slot(layer))) if layer.op in ops.PRODUCTS else None
             earlier = choosers.setdefault(id(stored[0]), chooser) if stored else chooser
@@ -89,12 +89,11 @@ def _unrolls_its_steps(flow: Flow) -> bool:
 
 
 def _has_causal_mask(flow: Flow) -> bool:
-    for node in flow.nodes:
-        if node.op in ("Trilu", ops.MS + "Trilu", ops.MS + "GroupQueryAttention"):
-            return True
-        if node.op in ops.ATTENTIONS and (node.integer("unidirectional", 0) or node.integer("is_causal", 0)):
-            return True
-    comparisons = [node for node in flow.nodes if node.op in _COMPARISONS][:_MOST_TRIED]
+    if flow.operators & ops.named("Trilu", "Trilu GroupQueryAttention"):
+        return True
+    if any(node.integer("unidirectional", 0) or node.integer("is_causal", 0) for node in flow.nodes_of(ops.ATTENTIONS)):
+        return True
+    comparisons = flow.nodes_of(_COMPARISONS)[:_MOST_TRIED]
     if any(all(_counts_positions(node.input(slot), flow) for slot in (0, 1)) for node in comparisons):
         return True
     triangles = [name for name, tensor in flow.constants.items() if _is_triangle(tensor)][:_MOST_TRIED]

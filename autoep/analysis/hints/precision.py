@@ -22,7 +22,6 @@ _SCALE_SLOTS = {
     ops.MS + "QAttention": (4, 7),
     ops.MS + "DynamicQuantizeLSTM": (8, 9),
 }
-_PLAIN_LAYERS = named("Conv ConvTranspose MatMul Gemm")
 # Quantisers leave some layers in float; this share of the weights is enough to shape how a provider copes.
 _QUANTIZED_SHARE = 0.1
 
@@ -63,10 +62,8 @@ def find_precision(graph: Graph, flow: Flow) -> tuple[Precision | None, Quantiza
 def _layers(flow: Flow) -> list[_Layer]:
     """The layers that multiply straight by a stored float, which most do, are summed into one for each type."""
     layers, plain = [], dict[Precision, int]()
-    for node in flow.nodes:
-        if node.op not in ops.WEIGHTED:
-            continue
-        weight = flow.constants.get(node.input(1)) if node.op in _PLAIN_LAYERS else None
+    for node in flow.nodes_of(ops.WEIGHTED):
+        weight = flow.constants.get(node.input(1)) if node.op in ops.PLAIN_LAYERS else None
         if weight and (precision := _FLOATS.get(weight.type.name)):
             plain[precision] = plain.get(precision, 0) + weight.size
         elif layer := _layer(node, flow):

@@ -11,6 +11,8 @@ def weight_count(node: Node, flow: Flow) -> int:
     """The weights that one layer multiplies by."""
     if node.op in ops.PACKED_PRODUCTS:
         return _packed_count(node)
+    if node.op in ops.PLAIN_LAYERS and (stored := flow.constants.get(node.input(1))):  # by far the commonest
+        return stored.size
     weight, recurrence = flow.weight_of(node), flow.weight(node.input(2)) if node.op in ops.RECURRENCES else None
     return (weight.size if weight else 0) + (recurrence.size if recurrence else 0)
 

@@ -17,20 +17,14 @@ _UNKNOWN_SIZE = 256
 _FRAMES_A_TOKEN = 2.5  # a speech synthesiser predicts how long each token lasts
 
 
-def trace_call(
-    graph: Graph,
-    inputs: list[Input],
-    shapes: Mapping[str, Dims],
-    every_branch: bool = False,
-    earlier: Trace | None = None,
-) -> Trace:
+def trace_call(graph: Graph, inputs: list[Input], shapes: Mapping[str, Dims], every_branch: bool = False) -> Trace:
     values = {name: Value(shape) for name, shape in shapes.items()}
     for model_input in inputs:  # a lone flag is taken as true: in a merged decoder that picks the usual, cached step
         if model_input.type.name == "bool" and shapes.get(model_input.name) in ((), (1,)):
             values[model_input.name] = Value(shapes[model_input.name], (True,))
     tokens = main_tokens(inputs)
     length = max(shapes.get(tokens.name, ()), default=0) if tokens else 0
-    return trace(graph, values, round(length * _FRAMES_A_TOKEN) if length > 1 else _UNKNOWN_SIZE, every_branch, earlier)
+    return trace(graph, values, round(length * _FRAMES_A_TOKEN) if length > 1 else _UNKNOWN_SIZE, every_branch)
 
 
 def count_macs(trace: Trace) -> int | None:

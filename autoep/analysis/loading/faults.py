@@ -6,7 +6,7 @@ from functools import cache
 from autoep.analysis.kernels import Use, parts_of, runs_on_cpu
 from autoep.analysis.loading import wording
 from autoep.analysis.loading.screening import are_links_refused, is_ir_too_new, opsets_too_new
-from autoep.analysis.placement.steps import FoldedNode, Operand
+from autoep.analysis.placement.steps import with_types_alone
 from autoep.analysis.placement.support import Support
 from autoep.facts.fit import FitQuery, LoadFault, Placed
 from autoep.facts.registry import domain_of
@@ -64,7 +64,7 @@ class _Judge:
         """A fault that depends on the node's attributes."""
         if use.op == ops.EP_CONTEXT:
             return wording.compiled_for(str(node.attributes.get("source", "")))
-        why = self._support(self._cpu).breach(use.op, _unshaped(use, node))
+        why = self._support(self._cpu).breach(use.op, with_types_alone(use, node))
         return wording.over_a_limit(use.op, why, self._cpu) if why else None
 
     def _survives_folding(self, node: Node) -> bool:
@@ -80,7 +80,7 @@ class _Judge:
             return False
         if self._operators.schema(use.op) is None and self._cpu.operators.registry.knows(self._cpu.ort_version):
             return domain_of(use.op) in query.operators.domains  # ORT needs a schema, which such a provider brings
-        if not support.refusal(_unshaped(use, node)):
+        if not support.refusal(with_types_alone(use, node)):
             return not (node.outputs and self._refusals(query).get(node.outputs[0]))  # now with shapes, if it has any
         return self._takes_in_parts(support, use)
 
@@ -88,7 +88,7 @@ class _Judge:
         parts = parts_of(use, self._operators)
         return parts is not None and all(
             runs_on_cpu(part, self._cpu.operators.kernels, self._operators)
-            or not support.refusal(_unshaped(part, Node(part.op, ("x",), (), {})))
+            or not support.refusal(with_types_alone(part, Node(part.op, ("x",), (), {})))
             or self._takes_in_parts(support, part)
             for part in parts
         )
@@ -96,14 +96,3 @@ class _Judge:
 
 def _is_removed(use: Use) -> bool:
     return use.op in _REMOVED_UNREAD or (use.op in ("Cast", "CastLike") and use.inputs[:1] == use.outputs)
-
-
-def _unshaped(use: Use, node: Node) -> FoldedNode:
-    """The node with its types alone. It passes every limit on shapes and constants."""
-
-    def operands(names: tuple[str, ...], types: tuple[str, ...]) -> tuple[Operand, ...]:
-        pairs = zip(names, types, strict=True)
-        return tuple(Operand(kind, static=True, constant=True, stored=True, given=bool(name)) for name, kind in pairs)
-
-    inputs = operands(node.inputs[: len(use.inputs)], use.inputs)
-    return FoldedNode(node.op, node.attributes, inputs, operands(node.outputs, use.outputs))

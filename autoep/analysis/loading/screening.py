@@ -11,10 +11,14 @@ from autoep.graph.order import execution_order
 from autoep.graph.types import Graph, Model, Node, Tensor
 
 
-def find_doubts(model: Model, cpu: FitQuery) -> dict[Use, list[Node]]:
+def find_uses(model: Model, operators: OperatorSet) -> dict[Use, list[Node]]:
+    """Every node but the constants, by its operator and types."""
+    return _TypePass(operators, model.graph).uses
+
+
+def find_doubts(model: Model, uses: Mapping[Use, list[Node]], cpu: FitQuery) -> dict[Use, list[Node]]:
     """The nodes that the CPU may not run."""
     operators, limited = cpu.operator_set(model.opsets), cpu.operators.operators
-    uses = _TypePass(operators, model.graph).uses
     kernels = cpu.operators.kernels
     return {use: nodes for use, nodes in uses.items() if use.op in limited or not runs_on_cpu(use, kernels, operators)}
 

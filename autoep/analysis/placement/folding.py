@@ -58,6 +58,7 @@ class _Folder:
         self._operands = {"": ABSENT}
         self._aliases: dict[str, str] = {}
         self._fates: dict[tuple[object, ...], _Fate] = {}  # by all that they depend on, since layers repeat
+        self._shared: dict[Operand, Operand] = {}  # equal operands are one object, and so quick to compare
         self._constants: dict[tuple[object, ...], Operand] = {}
         self._targets = ReshapeTargets(model.graph, usual, other)
         self._opset = model.opsets.get("ai.onnx", 1)
@@ -68,7 +69,7 @@ class _Folder:
         shape = (self._usual.shape(name) if pinned else None) or self._declared(graph, name)
         static = pinned or _is_static(shape)
         unranked = shape is None and not static
-        self._bind(name, Operand(graph.type_of(name).name, shape, static, unranked, unranked))
+        self._bind(name, self._share(Operand(graph.type_of(name).name, shape, static, unranked, unranked)))
 
     def scope(self, graph: Graph) -> tuple[list[Step], tuple[str, ...]]:
         """The steps of a graph or a body, and the names of its results."""
@@ -91,14 +92,14 @@ class _Folder:
             if op in SIZE_CARRIERS:
                 self._targets.note(node, names, inputs)
             elif op == "Reshape" and (target := self._targets.constant_target(node, names, inputs)):
-                names, inputs = (names[0], ""), (inputs[0], target)
+                names, inputs = (names[0], ""), (inputs[0], self._share(target))
             if graphs:
                 self._control_flow(graph, node, names, steps)
                 continue
             if len(outputs) != 1 or not (name := outputs[0]):
                 self._apply(self._fate(graph, node, inputs), node, names, steps)
                 continue
-            key = op, id(attributes), macs(id(node)), id(usual(name)), id(other(name)), declared(name), *inputs
+            key = op, id(attributes), macs(id(node)), id(usual(name)), id(other(name)), declared(name), *map(id, inputs)
             if (fate := fates.get(key, _UNDECIDED)) is _UNDECIDED:
                 fate = self._fate(graph, node, inputs)
                 if len(fates) < MOST_REMEMBERED:
@@ -143,9 +144,12 @@ class _Folder:
             if name:
                 self._aliases[name], self._operands[name] = source, operand
 
+    def _share(self, operand: Operand) -> Operand:
+        return self._shared.setdefault(operand, operand)
+
     def _stored(self, name: str, tensor: Tensor) -> Operand:
         if name in self._overridable:
-            return Operand(tensor.type.name, tensor.dims, static=True)
+            return self._share(Operand(tensor.type.name, tensor.dims, static=True))
         return self._constant(tensor)
 
     def _constant(self, tensor: Tensor) -> Operand:
@@ -158,7 +162,7 @@ class _Folder:
         if known := self._constants.get(key):
             return known
         values = tensor.first_values() if is_sizes else None
-        return self._constants.setdefault(key, _constant(kind.name, dims, values, nonzero))
+        return self._constants.setdefault(key, self._share(_constant(kind.name, dims, values, nonzero)))
 
     def _result_types(self, node: Node, inputs: tuple[Operand, ...]) -> tuple[str, ...]:
         return result_types(node, self._operators.schema(node.op), tuple([operand.type for operand in inputs]))
@@ -175,7 +179,7 @@ class _Folder:
         for name, kind in zip(node.outputs, self._result_types(node, inputs), strict=True):
             shape, values = self._usual.values.get(name) or (None, None)
             folded.append(_constant(kind, shape, values, any(values or ())))
-        return tuple(folded)
+        return tuple(map(self._share, folded))
 
     def _changes_nothing(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
         if node.op in ("Cast", "CastLike") and inputs:
@@ -205,7 +209,9 @@ class _Folder:
             lost = unranked and graph.type_of(name).shape is None
             is_opaque = opaque and not static
             outputs.append(Operand(kind, shape, static, is_opaque, lost, stored=stored, sizes=sizes, given=bool(name)))
-        return FoldedNode(node.op, node.attributes, inputs, tuple(outputs), 0 if sizes else self._work(node), sizes)
+        return FoldedNode(
+            node.op, node.attributes, inputs, tuple(map(self._share, outputs)), 0 if sizes else self._work(node), sizes
+        )
 
     def _loses_rank(self, node: Node, inputs: tuple[Operand, ...]) -> bool:
         """Whether ORT cannot know the rank of the result.

@@ -188,3 +188,6 @@ CHECKS: dict[str, Callable[[Case, Any], Iterator[str]]] = {
     "after": _after,
 }
 SCOPES = ("inputs", "when", "with_input", "before", "below_opset")  # the keys that say where a limit's checks apply
+# The keys that a node's types and attributes settle. If they pass with no shapes, they pass with any.
+SHAPELESS = {*SCOPES, "since", "plugin", "opset", "operator_version", "types"}
+SHAPELESS |= {"absent", "attributes", "without", "outputs", "even_pads"}

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from autoep.analysis.kernels import Use
 from autoep.graph.element_types import UNKNOWN
+from autoep.graph.types import Node
 
 Axes = tuple[int | None, ...]
 
@@ -44,6 +46,17 @@ class FoldedNode:
 
     def input(self, slot: int) -> Operand:
         return self.inputs[slot] if slot < len(self.inputs) else ABSENT
+
+
+def with_types_alone(use: Use, node: Node) -> FoldedNode:
+    """The node without shapes. It passes every limit on shapes and constants."""
+
+    def operands(names: tuple[str, ...], types: tuple[str, ...]) -> tuple[Operand, ...]:
+        pairs = zip(names, types, strict=True)
+        return tuple(Operand(kind, static=True, constant=True, stored=True, given=bool(name)) for name, kind in pairs)
+
+    inputs = operands(node.inputs[: len(use.inputs)], use.inputs)
+    return FoldedNode(node.op, node.attributes, inputs, operands(node.outputs, use.outputs))
 
 
 class Step(NamedTuple):

@@ -1,13 +1,15 @@
 """A provider's verdict on one node, from its operator list."""
 
 from collections.abc import Mapping
+from functools import lru_cache
 
 from autoep.analysis.kernels import Use, has_kernel, parts_of
-from autoep.analysis.placement.limits import LimitContext, applies, breach
+from autoep.analysis.placement.limits import SHAPELESS, LimitContext, applies, breach
 from autoep.analysis.placement.steps import FoldedNode
 from autoep.facts.fit import FitQuery, Limit
 from autoep.facts.registry import DEFAULT_DOMAIN, domain_of
 from autoep.facts.versions import leading_version, version_key
+from autoep.frozen import FrozenDict
 from autoep.graph import operators as ops
 
 # ORT expands these into their parts when a provider does not take them whole. For the lists with no kernel table.
@@ -76,13 +78,26 @@ class Support:
 
     def looks_back(self, op: str) -> bool:
         """Whether the verdict can depend on the node before."""
-        return any("after" in limit for part in (op, *_PARTS.get(op, ())) for limit in self._limits_on(part))
+        return "after" in self._keys_for(op)
+
+    def needs_no_shapes(self, op: str) -> bool:
+        return self._keys_for(op) <= SHAPELESS
+
+    def _keys_for(self, op: str) -> set[str]:
+        return {key for part in (op, *_PARTS.get(op, ())) for limit in self._limits_on(part) for key in limit}
 
     def _limits_on(self, op: str) -> list[Limit]:
+        op = op if op in self.list.operators else ""  # so that a file's own names do not pile up here
         if op not in self._limits:
             limits = (*self.list.operators.get(op, ()), *self._every)
             self._limits[op] = [limit for limit in limits if applies(limit, self._context)]
         return self._limits[op]
+
+
+@lru_cache(maxsize=64)
+def support_for(query: FitQuery, opsets: FrozenDict[str, int]) -> Support:
+    """Models of the same opsets share one, and so share the limits that it has looked up."""
+    return Support(query, opsets)
 
 
 def _is_light(node: FoldedNode) -> bool:

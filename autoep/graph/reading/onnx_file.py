@@ -15,6 +15,7 @@ from autoep.graph.types import Graph, LongList, Model, Node, ValueType, operator
 _NODE_INPUT, _NODE_OUTPUT, _NODE_NAME, _NODE_OP = map(tag, (1, 2, 3, 4))
 _NODE_ATTRIBUTE, _NODE_DOMAIN, _NODE_OVERLOAD = map(tag, (5, 7, 8))
 _NODE, _INITIALIZER, _INPUT, _OUTPUT, _VALUE_INFO, _SPARSE_INITIALIZER = map(tag, (1, 5, 11, 12, 13, 15))
+_NAMES = {_NODE_INPUT, _NODE_OUTPUT, _NODE_NAME}
 _NAME, _TYPE = tag(1), tag(2)
 _FLOAT, _PACKED_FLOATS, _INT, _PACKED_INTS, _STRING = tag(7, FIXED32), tag(7), tag(8, VARINT), tag(8), tag(9)
 _LISTS = {_FLOAT, _PACKED_FLOATS, _INT, _PACKED_INTS, _STRING}
@@ -26,6 +27,7 @@ _WIDE_NODE_BYTES = 6_000_000  # a shorter node cannot hold too many tensors
 _MOST_ENDINGS = 10_000  # a file may give each node its own doc string
 _OVERRIDABLE_SINCE_IR = 4  # before it, every initializer had to be listed as an input
 _NO_ATTRIBUTES = FrozenDict[str, Any]()
+_new_tuple = tuple.__new__  # it makes a named tuple in half the time that the class takes
 
 
 class NotAModel(Exception):
@@ -152,15 +154,13 @@ class _OnnxReader:
         inputs, outputs, at, end = [], [], 0, len(message)
         while at + 1 < end:
             key, size = message[at], message[at + 1]
-            if size > 127:
+            if size > 127 or key not in _NAMES:
                 break
+            start, at = at + 2, at + 2 + size
             if key == _NODE_INPUT:
-                inputs.append(message[at + 2 : at + 2 + size].decode("utf-8", "backslashreplace"))
+                inputs.append(message[start:at].decode("utf-8", "backslashreplace"))
             elif key == _NODE_OUTPUT:
-                outputs.append(message[at + 2 : at + 2 + size].decode("utf-8", "backslashreplace"))
-            elif key != _NODE_NAME:
-                break
-            at += 2 + size
+                outputs.append(message[start:at].decode("utf-8", "backslashreplace"))
         ending = message[at:]
         if known := self._endings.get(ending):
             return self._made(known[0], inputs, outputs, known[1], ())
@@ -210,7 +210,7 @@ class _OnnxReader:
         # A node often reads just what the last one made, and sharing that saves a third of a long graph's memory.
         reads, last = tuple(inputs), self._last_outputs
         self._last_outputs = tuple(outputs)
-        return Node(op, last if reads == last else reads, self._last_outputs, attributes, graphs)
+        return _new_tuple(Node, (op, last if reads == last else reads, self._last_outputs, attributes, graphs))
 
     def _check_width(self, node: Message) -> None:
         """Refuse a node that is over the limits by itself, before its names are in memory."""

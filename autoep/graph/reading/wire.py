@@ -118,6 +118,10 @@ def fields(message: Message) -> Iterator[tuple[int, Any]]:
                 at += 2
                 yield key, size
                 continue
+            elif _IS_SHORT_NUMBER_TAG[key] and data[at + 2] < 128:
+                at += 3
+                yield key, size + (data[at - 1] << 7) - 128
+                continue
             else:
                 key, size, at = _header(data, at)
                 if key & 7 == VARINT:

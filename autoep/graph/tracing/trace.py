@@ -26,29 +26,27 @@ class Trace(NamedTuple):
     work: WorkByNode  # the multiply-adds of each node that has any
     guessed: int | None  # what stood in for sizes and trip counts that depend on the data, if any do
     uncounted: int  # compute nodes whose shapes were lost
-    orders: Mapping[int, list[Node]]  # the execution order of each graph that was entered, by its id
+    orders: Mapping[int, list[Node]]  # by id, of the graphs whose nodes are not in execution order
 
     def order(self, graph: Graph) -> list[Node]:
-        return self.orders.get(id(graph)) or execution_order(graph)
+        return self.orders.get(id(graph), graph.nodes)
 
     def shape(self, name: str) -> Dims | None:
         return self.values[name].shape if name in self.values else None
 
 
-def trace(
-    graph: Graph,
-    inputs: Mapping[str, Value],
-    unknown_size: int,
-    every_branch: bool = False,
-    earlier: Trace | None = None,
-) -> Trace:
+def trace(graph: Graph, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool = False) -> Trace:
     """Follow the shapes of one call through the graph, and count its work.
 
-    `every_branch` also gives shapes, but no work, to the branches that this call does not take. An `earlier` trace
-    of the same graph saves sorting it again.
+    `every_branch` also gives shapes, but no work, to the branches that this call does not take.
     """
-    tracer = _Tracer(inputs, unknown_size, every_branch, earlier.orders if earlier else {})
+    tracer = _Tracer(inputs, unknown_size, every_branch, {})
     work = tracer.run(graph)
+    if tracer.met_unknown_input:  # the sign of a file that is not sorted, which few are
+        orders = {id(scope): order for scope in graph.nested() if (order := execution_order(scope)) is not scope.nodes}
+        if orders:
+            tracer = _Tracer(inputs, unknown_size, every_branch, orders)
+            work = tracer.run(graph)
     return Trace(tracer.values, work, unknown_size if tracer.guessed else None, tracer.uncounted, tracer.orders)
 
 
@@ -70,7 +68,7 @@ class _Tracer:
         self, inputs: Mapping[str, Value], unknown_size: int, every_branch: bool, orders: Mapping[int, list[Node]]
     ) -> None:
         self.values, self._unknown_size, self._every_branch = dict(inputs), unknown_size, every_branch
-        self.guessed, self.uncounted, self.orders = False, 0, dict(orders)
+        self.guessed, self.uncounted, self.orders, self.met_unknown_input = False, 0, orders, False
         self._outcomes: dict[tuple[object, ...], _Outcome] = {}
         self._shared: dict[tuple[object, ...], Value] = {}
         self._stored: dict[Tensor | Dims, Value] = {}
@@ -79,10 +77,8 @@ class _Tracer:
         values, outcomes, value_of = self.values, self._outcomes, self.values.get
         for name, tensor in graph.initializers.items():
             values[name] = self._stored.get(tensor.dims) or self._stored.get(tensor) or self._store(tensor)
-        if id(graph) not in self.orders:
-            self.orders[id(graph)] = execution_order(graph)
         work: WorkByNode = []
-        for node in self.orders[id(graph)]:
+        for node in self.orders.get(id(graph), graph.nodes):
             op, inputs, outputs, attributes, graphs = node
             if graphs or "" in inputs or "" in outputs:  # an absent input would look like an unknown one
                 self._follow(graph, node, work)
@@ -102,6 +98,8 @@ class _Tracer:
     def _follow(self, graph: Graph, node: Node, work: WorkByNode) -> _Outcome | None:
         """Apply the node's rule. None if the outcome rests on more than the node: on what the file declares."""
         call, inputs = Call(node, self.values, self._unknown_size), list(map(self.values.get, node.inputs))
+        if node.graphs or (None in inputs and inputs.count(None) > node.inputs.count("")):
+            self.met_unknown_input = True  # or may have, in a body that is not entered
         try:
             found = self._enter(call, work) if node.graphs else _RULES[node.op](call)
         except _UNTRACEABLE:
