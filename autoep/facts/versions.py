@@ -1,6 +1,7 @@
 """Versions of runtimes, systems and devices, compared number by number."""
 
 import re
+from functools import lru_cache
 
 
 def leading_version(text: str) -> str | None:
@@ -9,6 +10,7 @@ def leading_version(text: str) -> str | None:
     return match[0] if match else None
 
 
+@lru_cache(maxsize=256)
 def version_key(text: str) -> tuple[int, ...]:
     """A key to compare versions by: `1.9` sorts before `1.21`, which equals `1.21.0`. Suffixes are ignored."""
     version = leading_version(text)

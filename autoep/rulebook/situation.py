@@ -36,7 +36,7 @@ class Situation(NamedTuple):
         """Whether a partition of the target's may read a tensor that is no input of the model."""
         if not self.refused_operators.isdisjoint(self.model.operators or ()):
             return True
-        fit = self.model.fit(self.fit_query) if self.fit_query else None
+        fit = self.model.split(self.fit_query) if self.fit_query else None
         if fit is None or self.fit_query is None:
             return None
         if not fit.cuts or fit.partitions != 1:

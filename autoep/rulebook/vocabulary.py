@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from autoep._support.structuring import structure
-from autoep.facts.fit import Fit
+from autoep.facts.fit import Split
 from autoep.facts.host import ARCH_SPELLINGS, Arch, CpuFeature, Device, DeviceKind, System
 from autoep.facts.shapes import fits_a_profile, is_static
 from autoep.facts.tasks import MODALITY_OF, Modality, task_name
@@ -72,9 +72,9 @@ def _of_device(read: Callable[[Device], object]) -> Callable[[Situation], object
     return lambda situation: read(situation.device) if situation.device else None
 
 
-def _of_fit(read: Callable[[Fit], object]) -> Callable[[Situation], object]:
+def _of_fit(read: Callable[[Split], object]) -> Callable[[Situation], object]:
     def read_fit(situation: Situation) -> object:
-        fit = situation.model.fit(situation.fit_query) if situation.fit_query else None
+        fit = situation.model.split(situation.fit_query) if situation.fit_query else None
         return read(fit) if fit else None
 
     return read_fit
