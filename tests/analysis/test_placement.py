@@ -314,6 +314,15 @@ def test_what_rules_read_is_what_the_folded_graph_gives(model):
         assert split == folded, name
 
 
+@pytest.mark.parametrize("name", ["cuda", "qnn"])
+def test_the_order_of_the_file_changes_no_prediction(name):
+    model = encoder()
+    expected, nodes = fit(model, name), list(model.graph.node)[::-1]
+    model.graph.ClearField("node")
+    model.graph.node.extend(nodes)
+    assert fit(model, name) == expected
+
+
 def test_a_graph_that_is_plainly_taken_whole_is_not_folded(monkeypatch):
     monkeypatch.delattr("autoep.analysis.placement.predictor.fold")
     assert autoep.select(cut_by("Relu", 40), host="windows-rtx").names[0] == "CUDAExecutionProvider"
@@ -388,6 +397,13 @@ def test_a_malformed_graph_raises_nothing(seed):
         answers += (analysis.fit(query_for(name, pins=(("n", 2),)[: seed % 2])) for name in sorted(LISTS))
     assert any(answers)
     assert all(0 <= found.work_share <= 1 for found in answers if found)
+
+
+def test_nor_does_the_short_cut_raise_on_one():
+    chance = random.Random(0)
+    models = (helper.make_model(scrambled(chance), opset_imports=[helper.make_opsetid("", 13)]) for _ in range(100))
+    answers = [analysed(model).split(query_for("cuda")) for model in models]
+    assert {found.partitions for found in answers if found} >= {0, 1}
 
 
 @pytest.mark.parametrize(

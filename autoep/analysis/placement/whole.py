@@ -21,10 +21,13 @@ def kinds_of_node(uses: Mapping[Use, Sequence[Node]]) -> list[FoldedNode] | None
             continue
         if UNKNOWN in use.inputs + use.outputs and not all(_lacks_no_type(use, node) for node in nodes):
             return None
-        distinct = {id(node.attributes): node for node in nodes}.values()
+        has_several_outputs = len(use.outputs) > 1  # of which each node may leave out others
+        distinct = {
+            (id(node.attributes), has_several_outputs and tuple(map(bool, node.outputs))): node for node in nodes
+        }.values()
         if any(node.graphs for node in distinct):
             return None
-        kinds += [with_types_alone(use, node) for node in (distinct if len(use.outputs) == 1 else nodes)]
+        kinds += [with_types_alone(use, node) for node in distinct]
         if use.op == "MatMul" and any("float" in kind for kind in use.inputs):  # with a bias it becomes a Gemm
             gemm = Use("Gemm", use.inputs[:1] * 3, use.outputs[:1])
             kinds.append(with_types_alone(gemm, Node("Gemm", ("a", "b", "c"), ("y",) * len(gemm.outputs), {})))
