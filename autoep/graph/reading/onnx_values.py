@@ -1,10 +1,12 @@
 """ONNX's tensors and types, from the wire. The numbers are those of onnx.proto."""
 
+import re
 import struct
+from functools import lru_cache
 from typing import NamedTuple
 
 from autoep.graph.reading.limits import MAX_RANK, check_nesting, check_rank, tensor_dims
-from autoep.graph.reading.wire import FIXED32, FIXED64, VARINT, Message, fields, signed, tag, text, varints
+from autoep.graph.reading.wire import FIXED32, FIXED64, VARINT, Message, fields, signed, tag, text, varint, varints
 from autoep.graph.types import DATA_TYPES, HEAD_BYTES, UNKNOWN_TYPE, UNTYPED, Tensor, ValueType, kept_tensor
 
 _DIM, _PACKED_DIMS, _DATA_TYPE, _NAME = tag(1, VARINT), tag(1), tag(2, VARINT), tag(8)
@@ -13,6 +15,9 @@ _AS_STORED = {tag(9), tag(4), tag(10), tag(4, FIXED32), tag(10, FIXED64)}  # raw
 _PACKED_NUMBERS = {tag(5), tag(7), tag(11)}  # int32, int64 and uint64 data
 _SINGLE_NUMBERS = {tag(5, VARINT), tag(7, VARINT), tag(11, VARINT)}
 _MOST_NUMBERS = 64
+# How writers start a weight: its sizes and its type, then the length of its name. Its raw data follows the name.
+_USUAL_START = re.compile(rb"((?:\x08[\x80-\xff]{0,4}[\x00-\x7f]){0,8}\x10[\x00-\x7f])\x42([\x00-\x7f])")
+_RAW_DATA, _LONGEST_START = bytes([tag(9)]), 200
 _CONTAINERS = {tag(4): "sequence", tag(9): "optional"}
 
 
@@ -30,6 +35,33 @@ def read_pair(message: Message) -> tuple[str, str]:
 
 def read_tensor(message: Message, external: list[ExternalData]) -> tuple[str, Tensor]:
     """The tensor and its name. If its data is in another file, that is added to `external`."""
+    return _read_usual_tensor(message) or _read_any_tensor(message, external)
+
+
+def _read_usual_tensor(message: Message) -> tuple[str, Tensor] | None:
+    """A graph may hold very many weights, but of few shapes. None for any other layout, and for a small tensor."""
+    data = message[: _LONGEST_START + HEAD_BYTES]
+    start = _USUAL_START.match(data) if len(data) > _LONGEST_START else None
+    if start is None:
+        return None
+    name_end = start.end() + start[2][0]
+    if not data.startswith(_RAW_DATA, name_end):
+        return None
+    length, at = varint(data, name_end + 1)
+    if at + length != len(message):
+        return None
+    kind, dims, filler = _tensor_like(start[1])
+    return text(data[start.end() : name_end]), Tensor(kind, dims, data[at : at + len(filler)])
+
+
+@lru_cache(maxsize=256)
+def _tensor_like(sizes_and_type: bytes) -> Tensor:
+    """A tensor of zeros, whose head is as long as is kept of such a one."""
+    _, (kind, dims, _) = _read_any_tensor(sizes_and_type, [])
+    return kept_tensor(kind, dims, bytes(HEAD_BYTES))
+
+
+def _read_any_tensor(message: Message, external: list[ExternalData]) -> tuple[str, Tensor]:
     name, kind, head, outside = "", UNKNOWN_TYPE, b"", False
     dims: list[int] = []
     numbers: list[int] = []
