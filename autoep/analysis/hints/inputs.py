@@ -84,6 +84,8 @@ def _classify(plain: Input, flow: Flow, outputs: Mapping[str, ValueType]) -> Inp
 
 
 def _tokens(plain: Input, reach: Reach, flow: Flow) -> Input | None:
+    if plain.type.shape in ((), (1,)) and any(loop.input(0) in reach.names for loop in flow.nodes_of(("Loop",))):
+        return None  # a trip count, whose counter picks the rows
     tables = [table.dims for node, slot in reach.ends if (table := flow.table_of(node)) and slot == _index_slot(node)]
     if not tables and any(node.op in ("OneHot", "Equal") for node in reach.passed) and "mask" not in plain.name:
         weights = [flow.weight_of(node) for node, _ in reach.ends[:1] if node.op in ops.PRODUCTS]
