@@ -7,7 +7,7 @@ import attrs
 
 from autoep._support.structuring import Checklist, structure
 from autoep._support.text import unknown
-from autoep.facts.fit import Fit, FitQuery, Placed
+from autoep.facts.fit import Fit, FitQuery, Placed, Split
 from autoep.facts.model import ModelHints
 from autoep.facts.parts import FreeAxis, Quantization, TensorInfo
 from autoep.facts.shapes import ShapesArgument
@@ -62,6 +62,10 @@ class StatedModel:
             return None
         cuts = FrozenDict(dict.fromkeys(fit.cuts, 1))
         return Fit(fit.work_share, fit.partitions, fit.partitions + len(cuts), fit.partitions, cuts)
+
+    def split(self, query: FitQuery) -> Split | None:
+        fit = self.fit(query)
+        return fit and Split(fit.work_share, fit.partitions, fit.cuts)
 
     def placed(self, query: FitQuery) -> tuple[Placed, ...] | None:
         """Only whether the provider's nodes come before the CPU's, or after them."""
