@@ -63,9 +63,7 @@ class Arguments(NamedTuple):
 
 def read_arguments(given: Mapping[str, Any], fleet: Sequence[Host] = ()) -> Arguments:
     """Check the keyword arguments of `select`. With a `fleet`, the result serves for each of those hosts."""
-    for name in given:
-        if name not in NAMES:
-            raise UnknownOptionError(unknown("argument", name, NAMES))
+    check_keywords(given)
     filled, variables = fill_from_environment({name: given.get(name) for name in _WITH_A_VARIABLE})
     try:
         request = _read_request({**given, **filled}, variables)
@@ -78,6 +76,13 @@ def read_arguments(given: Mapping[str, Any], fleet: Sequence[Host] = ()) -> Argu
         if variables:  # the cause may be a variable that the caller has forgotten
             error.args = (f"{error} (In effect: {printable(', '.join(map('='.join, variables.items())))}.)",)
         raise
+
+
+def check_keywords(given: Iterable[str], beside: Sequence[str] = ()) -> None:
+    """Refuse what is no argument of `select`. `beside` are the calling function's own, for the error to offer."""
+    for name in given:
+        if name not in NAMES:
+            raise UnknownOptionError(unknown("argument", name, (*beside, *NAMES)))
 
 
 def as_keywords(request: Request) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from autoep import adapting, api
 from autoep._support.text import listing, quoted
-from autoep.arguments import Arguments
+from autoep.arguments import Arguments, check_keywords
 from autoep.errors import UsageError
 from autoep.facts.shapes import listed_axes
 from autoep.graph.source import ModelArgument, open_model
@@ -26,10 +26,10 @@ if TYPE_CHECKING:
 
 def session(
     model: ModelArgument,
+    sess_options: "SessionOptions | None" = None,
     *,
     plan: Plan | None = None,
     strict: bool = False,
-    sess_options: "SessionOptions | None" = None,
     warm_up: "bool | GivenArgument" = False,
     adapt: bool = False,
     pad: bool = False,
@@ -51,6 +51,7 @@ def session(
         pad: Pad a call under the model's attention mask, to the next length that `shapes` lists.
         select_arguments: As for `select`. `cache_dir` defaults to the user's cache folder; `False` turns that off.
     """
+    check_keywords(select_arguments, beside=("plan", "strict", "sess_options", "warm_up", "adapt", "pad"))
     for_ort = runnable(model)
     for name, flag in (("adapt", adapt), ("pad", pad)):
         if not isinstance(flag, bool):

@@ -49,7 +49,8 @@ def opened(path: StrPath, what: str) -> Iterator[FileIO]:
             raise FileNotFoundError
         mode = os.stat(path).st_mode
         if stat.S_ISDIR(mode):
-            raise InputError(f"{shown} is a folder, not a {what}. Give the path of the file itself.")
+            instead = ", or let autoep.choose pick one" if what == "model file" else ""
+            raise InputError(f"{shown} is a folder, not a {what}. Give the path of the file itself{instead}.")
         if not stat.S_ISREG(mode):  # opening a pipe would block
             raise InputError(f"{shown} is not a regular file. Save the {what} to disk and give that path.")
         with FileIO(path) as file:

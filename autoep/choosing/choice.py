@@ -10,7 +10,7 @@ from autoep import api
 from autoep._support.files import StrPath
 from autoep._support.lazy import import_late
 from autoep._support.text import listing, quoted
-from autoep.arguments import Arguments, read_arguments
+from autoep.arguments import Arguments, check_keywords, read_arguments
 from autoep.choosing.finding import ModelFile, read_models
 from autoep.choosing.grouping import group_variants, what_differs
 from autoep.choosing.ranking import Pair, best_pair, pair_up
@@ -52,6 +52,7 @@ def choose(
         if not isinstance(flag, bool):
             raise UsageError(f"{name}: expected True or False, got {quoted(flag)}.")
     for_tuning = {name: select_arguments.pop(name) for name in _FOR_TUNING if name in select_arguments}
+    check_keywords(select_arguments, beside=("allow_quantized", "measure", *_FOR_TUNING))
     if measure:
         measuring = import_late("autoep.choosing.measuring")  # it brings NumPy
         tuning = measuring.Tuning(**for_tuning)

@@ -35,12 +35,15 @@ def choose_by_measuring(
     """The choice, and whether it was saved."""
     arguments = arguments_for_tuning(select_arguments)
     variants, notes = variants_of_one(paths, arguments)
-    reference, *others = most_precise_first(variants)
+    obstacles = {file.path: _obstacle(file, variants, arguments, tuning) for file in variants}
+    reference, *others = sorted(most_precise_first(variants), key=lambda file: bool(obstacles[file.path]))
     calls = make_calls(reference.source, problem_for(reference, variants, arguments).request.shapes, tuning.inputs)
     lost = {
         file.path: why
         for file in others
-        if (why := _kept_out(file, reference, variants, arguments, calls, allow_quantized=allow_quantized))
+        if (
+            why := obstacles[file.path] or _kept_out(file, reference, arguments, calls, allow_quantized=allow_quantized)
+        )
     }
     files = [reference, *(file for file in others if file.path not in lost)]
     names = _short_names(variants)
@@ -69,31 +72,29 @@ def most_precise_first(files: Sequence[ModelFile]) -> list[ModelFile]:
 def _distance_from_the_original(file: ModelFile) -> tuple[Any, ...]:
     hints, forms = file.hints, ("fp64", *policy().last_resort)
     place = forms.index(form_of(hints)) if form_of(hints) in forms else len(forms)
-    return bool(hints.warnings), place, -len(hints.free_axes or ()), hints.file_format == "ort", file.path
+    return place, -len(hints.free_axes or ()), hints.file_format == "ort", file.path
+
+
+def _obstacle(file: ModelFile, variants: Sequence[ModelFile], arguments: Arguments, tuning: Tuning) -> str | None:
+    """Why the file cannot be run at all."""
+    try:
+        pair = pair_up(file, problem_for(file, variants, arguments))
+    except UsageError as error:  # the caller's shapes or provider may rule out some of the files only
+        return str(error)
+    if not pair.fits_memory:
+        return "Its weights would fill the host's memory."
+    return next(iter(file.hints.warnings), None) if tuning.custom_ops else pair.fault
 
 
 def _kept_out(
-    file: ModelFile,
-    reference: ModelFile,
-    variants: Sequence[ModelFile],
-    arguments: Arguments,
-    calls: Calls,
-    *,
-    allow_quantized: bool,
+    file: ModelFile, reference: ModelFile, arguments: Arguments, calls: Calls, *, allow_quantized: bool
 ) -> str | None:
     hints, request = file.hints, arguments.request
-    if hints.warnings:
-        return hints.warnings[0]
     if is_quantized(hints) and not allow_quantized:
         return QUANTIZED
     is_halved = hints.precision in ("fp16", "bf16") and hints.precision != reference.hints.precision
     if is_halved and not allow_quantized and request.precision != "fast":
         return f"It is {hints.precision}, which changes results. --precision fast lets it compete."
-    try:
-        if not pair_up(file, problem_for(file, variants, arguments)).fits_memory:
-            return "Its weights would fill the host's memory."
-    except UsageError as error:  # the caller's shapes or provider may rule out some of the files only
-        return str(error)
     takes_less = len(hints.free_axes or ()) < len(reference.hints.free_axes or ())
     if (takes_less and not request.shapes) or not all(_takes(file, feed) for feed in calls.feeds):
         inputs = (name + shape_text(shape) for name, shape in (hints.input_shapes or {}).items())
@@ -163,4 +164,4 @@ def _cautions(
     for name in (model.variant.name for model in models if model.variant):
         verdicts = {trial.verdict for trial in trials if trial.file == name}
         if "wrong" in verdicts and verdicts <= {"wrong", "not tried"}:
-            yield f"{name} does not give the answers of {reference.path.name}: it is too coarse, or another model."
+            yield f"{name} does not give the answers of {reference.path.name}: it is less exact, or another model."

@@ -14,6 +14,7 @@ from autoep.selection.decide import decide
 from autoep.selection.problem import Problem
 
 QUANTIZED = "It is quantised, which changes results. --allow-quantized lets it compete."
+_ALIKE = "It would do as well, going by its graph. The weights were not compared; `autoep tune` checks the answers."
 
 
 class Pair(NamedTuple):
@@ -28,6 +29,7 @@ class Pair(NamedTuple):
     reason: str  # why it prefers them
     refused: tuple[str, ...]  # the fused operators that it would not take
     fits_memory: bool
+    fault: str | None  # why it would not open
     measured_best: int  # 1 if a saved tuning chose this graph, and 2 if under this file's name too
 
     @property
@@ -58,6 +60,7 @@ def pair_up(file: ModelFile, problem: Problem) -> Pair:
         reason=chosen_by[0].reason if chosen_by else preference.reason,
         refused=refused,
         fits_memory=not room_gb or (hints.size_mb or 0) / 1000 <= room_gb,
+        fault=next(iter((*hints.warnings, *decision.load_problems)), None),
         measured_best=2 if is_named else int(bool(chosen_by)),
     )
 
@@ -72,7 +75,7 @@ def best_pair(pairs: Sequence[Pair], *, allow_quantized: bool) -> tuple[Pair, di
         left[:] = [pair for pair in left if cost(pair) == least]
         lost.update((pair.file.path, why(pair)) for pair in losers)
 
-    keep_least(lambda pair: bool(pair.file.hints.warnings), lambda pair: pair.file.hints.warnings[0])
+    keep_least(lambda pair: bool(pair.fault), lambda pair: pair.fault or "")
     keep_least(
         lambda pair: 0 if pair.fits_memory else pair.file.hints.size_mb or 0,
         lambda pair: f"Its {megabytes(pair.file.hints.size_mb or 0)} of weights would fill the host's memory.",
@@ -99,7 +102,7 @@ def best_pair(pairs: Sequence[Pair], *, allow_quantized: bool) -> tuple[Pair, di
         lambda _: "A .ort graph is already optimised, perhaps for another machine.",
     )
     best = min(left, key=lambda pair: (pair.file.hints.fingerprint, pair.file.hints.size_mb, pair.file.path))
-    lost.update((pair.file.path, "It would do as well.") for pair in left if pair is not best)
+    lost.update((pair.file.path, _ALIKE) for pair in left if pair is not best)
     return best, lost
 
 

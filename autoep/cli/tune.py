@@ -67,7 +67,11 @@ def tune(
         show(explanation(report_of(plan), verbose=False))
     if is_saved:
         takers = "choose, select or session" if choice else "select or session"
+        same = "goal, precision, shapes and cores" + (
+            ", and allow quantised files" if choice and allow_quantized else ""
+        )
         click.echo(f"Saved. To follow it, pass --rules {printable(save)}, or rules= to {takers}.", err=True)
+        click.echo(f"Give the same {same}.", err=True)
 
 
 @contextmanager

@@ -99,7 +99,7 @@ def _cells(trial: Trial) -> list[str]:
         *("-" if time is None else _number(time) for time in times),
         megabytes(trial.peak_mb) if trial.peak_mb else "-",
         _nodes_taken(trial),
-        _error(trial.error),
+        _difference(trial),
     ]
 
 
@@ -109,10 +109,12 @@ def _nodes_taken(trial: Trial) -> str:
     return "all" if len(trial.providers) == 1 else "?"
 
 
-def _error(error: float | None) -> str:
-    if error is None:
+def _difference(trial: Trial) -> str:
+    if trial.agreement and trial.agreement.measure != "relative error":
+        return f"{trial.agreement.measure.split()[0]} {trial.agreement.value:.3g}"
+    if trial.error is None:
         return "-"
-    return f"{error:.0e}" if error else "0"
+    return f"{trial.error:.0e}" if trial.error else "0"
 
 
 def _number(value: float) -> str:

@@ -40,7 +40,7 @@ def cause_of(error: BaseException) -> str:
     text = _CUDAS_PLACE.sub("", " ".join(str(error).split())[-16 * _LONGEST_CAUSE :])[-4 * _LONGEST_CAUSE :]
     if "std::" in text and (tail := text.rpartition("std::")[2].partition("] ")[2]):  # a template's arguments
         text = tail
-    text = _SIGNATURE.sub("", _NOISE.sub("", text))
+    text = _SIGNATURE.sub("", _NOISE.sub("", text.replace(" failed:", " failed: "))).replace(":  ", ": ")
     text = printable(text if len(text) <= _LONGEST_CAUSE else "..." + text[-_LONGEST_CAUSE:].partition(" ")[2])
     return (text.rstrip(". ") or type(error).__name__) + "."
 

@@ -123,7 +123,7 @@ class Start:
                     raise SessionError(f"cannot open the model. {causes[-1]} {fix}") from error.__cause__
                 if not candidates:
                     foreseen = () if job.lent else decision.load_problems  # their options may supply what is missing
-                    said = " ".join([*causes, *(foreseen or _fixes(source, feeds, causes[-1]))])
+                    said = " ".join([*foreseen, *causes, *(() if foreseen else _fixes(source, feeds, causes[-1]))])
                     raise SessionError(f"cannot open the model. {said}") from error.__cause__
                 log.warning("%s Trying %s.", causes[-1], printable(label_of(candidates[0].head)))
 

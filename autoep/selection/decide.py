@@ -12,7 +12,7 @@ from autoep.selection.members import Matcher
 from autoep.selection.problem import Problem
 from autoep.selection.ranking import rank
 from autoep.selection.reasons import list_reasons
-from autoep.selection.tunings import with_stale_tuning
+from autoep.selection.tunings import with_unused_tuning
 
 
 def decide(problem: Problem, others_needs: frozenset[Need] = frozenset()) -> Decision:
@@ -41,7 +41,7 @@ def decide(problem: Problem, others_needs: frozenset[Need] = frozenset()) -> Dec
         fit_queries=FrozenDict({target: query for target, query in queries.items() if query}),
         needs=needs,
     )
-    decision = with_stale_tuning(decision, problem.rules, situation)
+    decision = with_unused_tuning(decision, problem.rules, situation)
     return loading.with_overridable_weights(decision, problem.model.overridable_weights)
 
 

@@ -26,6 +26,7 @@ CANNOT_OPEN = "autoep.cannot-open"
 LOAD_PROBLEM = "autoep.load-problem"
 NEWER_RUNTIME = "autoep.newer-runtime"
 OVERRIDABLE_WEIGHTS = "autoep.overridable-weights"
+OTHER_TUNING = "autoep.other-tuning"
 STALE_TUNING = "autoep.stale-tuning"
 
 THE_MODEL = "model"  # the target of a reason that is about no provider

@@ -1,13 +1,14 @@
-"""A saved tuning of this model that would apply, if the software were still what it was measured on."""
+"""Saying why a saved tuning of this model does not apply."""
 
 from collections.abc import Iterable
 
 from autoep._support.text import printable
+from autoep.providers.targets import CPU
 from autoep.rulebook.conditions import Condition, all_hold
 from autoep.rulebook.rule import TUNED, Rule
 from autoep.rulebook.situation import Situation
 from autoep.rulebook.vocabulary import FACTS
-from autoep.selection.decision import STALE_TUNING, THE_MODEL, Decision, Reason
+from autoep.selection.decision import OTHER_TUNING, STALE_TUNING, THE_MODEL, Decision, Reason
 
 _SOFTWARE = {
     "host.ort_package": "ONNX Runtime's package",
@@ -17,24 +18,28 @@ _SOFTWARE = {
 }
 
 
-def with_stale_tuning(decision: Decision, rules: Iterable[Rule], situation: Situation) -> Decision:
-    """The decision with a warning, unless a later tuning applies in its place."""
-    situation, stale = situation._replace(for_tuning=True), None
+def with_unused_tuning(decision: Decision, rules: Iterable[Rule], situation: Situation) -> Decision:
+    """The decision with word of the nearest tuning, unless one applies. Other software draws a warning."""
+    situation, misses = situation._replace(for_tuning=True), []
     for rule in rules:
-        if rule.id.startswith(TUNED) and all_hold((one for one in rule.when if one.fact not in _SOFTWARE), situation):
-            changed = [one for one in rule.when if one.fact in _SOFTWARE and not one.holds(situation)]
-            if not changed:
-                return decision
-            stale = rule, changed
-    if stale is None:
+        graph = [condition for condition in rule.when if condition.fact == "model.fingerprint"]
+        if rule.id.startswith(TUNED) and graph and all_hold(graph, situation):
+            misses.append((rule, [condition for condition in rule.when if not condition.holds(situation)]))
+    if not misses or not all(unmet for _, unmet in misses):
         return decision
-    rule, changed = stale
-    changes = " and ".join(_change(condition, situation) for condition in changed)
-    text = printable(
-        f"The tuning of this model in {rule.source} is not used, since {changes}. Run `autoep tune` again."
-    )
+    rule, unmet = min(misses, key=lambda miss: (not _is_software(miss[1]), len(miss[1])))
+    unused = f"The tuning of this model in {rule.source} is not used, since"
+    if not _is_software(unmet):
+        text = printable(f"{unused} it holds only where {' and '.join(map(str, unmet[:3]))}.")
+        return decision._replace(reasons=(*decision.reasons, Reason(OTHER_TUNING, CPU.kind, "adjust", text)))
+    changes = " and ".join(_change(condition, situation) for condition in unmet)
+    text = printable(f"{unused} {changes}. Run `autoep tune` again.")
     reason = Reason(STALE_TUNING, THE_MODEL, "adjust", text)
     return decision._replace(reasons=(*decision.reasons, reason)).with_notes(text)
+
+
+def _is_software(conditions: Iterable[Condition]) -> bool:
+    return all(condition.fact in _SOFTWARE for condition in conditions)
 
 
 def _change(condition: Condition, situation: Situation) -> str:

@@ -52,7 +52,7 @@ class Checker:
             and not contender.is_variation
             and error > HALF
         ):
-            raise InputError(self._two_models(model, wrong))
+            raise InputError(self._two_models(model, error))
         if is_random(model.hints):
             return Finding(error, wrong)
         if measure == "relative error" or (wrong and error >= 1):  # then the shapes may differ too
@@ -87,11 +87,12 @@ class Checker:
         for outputs in answers:
             yield [outputs[own.index(output.name)] for output in self.model.hints.outputs or ()]
 
-    def _two_models(self, model: RacedModel, wrong: str | None) -> str:
+    def _two_models(self, model: RacedModel, error: float) -> str:
         first, second = (printable(one.variant.name) for one in (self.model, model) if one.variant)
+        gap = f"{error:.0%}" if error < 1 else "100% or more"
         return (
             f"{first} and {second} are different models, such as two fine-tunes, and not variants of one: "
-            f"at the same precision, {wrong}. Give the files of one of them."
+            f"at the same precision, their answers differ by {gap}. Give the files of one of them."
         )
 
 

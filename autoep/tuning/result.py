@@ -40,6 +40,20 @@ class Result:
             return [rules_choice]
         return [runner for runner in self._rivals if runner.head in preferred and not runner.contender.is_variation]
 
+    def why_not_to_save(self, *, replaces_a_result: bool) -> str | None:
+        """A result is saved only if it makes a loser of nothing that was left unmeasured."""
+        short = [runner for runner in self.runners if runner.lacked_time and not runner.contender.reserve]
+        measured_files = {runner.model for runner in self.runners if runner.is_measured}
+        if self.unbeaten:
+            return f"the rules prefer {self.unbeaten[0].label}, which was not measured"
+        if not self.winner.costs:
+            return "no trial was timed"
+        if of_other_files := [runner for runner in short if runner.model not in measured_files]:
+            return f"{of_other_files[0].label} was not measured"
+        if short and replaces_a_result:
+            return f"{short[0].label} was not measured, and the file has an earlier result"
+        return None
+
     @property
     def busy_warning(self) -> str | None:
         if self.busy_share <= _BUSY_SHARE:
@@ -128,7 +142,7 @@ class Result:
         """Which file won. Its id is the reference's, so that the next result for these files takes its place."""
         variant, reference = self.winner.model.variant, self.reference.model
         files = {runner.model for runner in self.runners}
-        if variant is None or files != {runner.model for runner in self.runners if runner.is_measured}:
+        if variant is None:
             return []
         reason = f"Measured: {variant.name} did best of {len(files)} files"
         if reference.variant and self.winner.finding and (agreement := self.winner.finding.agreement):

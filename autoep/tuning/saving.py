@@ -5,6 +5,7 @@ import os
 import tempfile
 import tomllib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from itertools import dropwhile
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from tomlkit.exceptions import TOMLKitError
 from tomlkit.items import AoT, Array, Comment, Item, Whitespace
 from tomlkit.items import Table as TomlTable
 
-from autoep._support.files import StrPath, decode, read_small_file, write_whole
+from autoep._support.files import StrPath, decode, read_small_file, read_toml, write_whole
 from autoep._support.structuring import check_format
 from autoep._support.text import printable, quoted
 from autoep.errors import AutoEPError, InputError, UsageError
@@ -34,6 +35,17 @@ def check_savable(path: StrPath, tables: Sequence[Table]) -> None:
     target = Path(path).resolve()
     if not os.access(target.parent, os.W_OK) or (target.exists() and not os.access(target, os.W_OK)):
         raise InputError(f"cannot write {printable(os.fspath(path))}. Check that its folder exists, and its rights.")
+
+
+def has_result(path: StrPath, tables: Sequence[Table]) -> bool:
+    """Whether saving these would replace an earlier result. A file that cannot be read is left to `save_rules`."""
+    with suppress(AutoEPError, AttributeError, TypeError):
+        return any(_replaces(tables, rule) for rule in read_toml(path, "rule file").get("rule", []))
+    return False
+
+
+def _replaces(tables: Sequence[Table], rule: Mapping[str, Any]) -> bool:
+    return is_part_of(tables[0]["id"], rule.get("id")) or any(rule.get("id") == table["id"] for table in tables)
 
 
 def save_rules(path: StrPath, tables: Sequence[Table]) -> None:
@@ -77,8 +89,7 @@ def _updated(text: str, tables: Sequence[Table]) -> str:
     before = tomllib.loads(text)
     check_format(before.get("format", 1), RULES_FORMAT)
     rules = before.get("rule", [])
-    ids = [table["id"] for table in tables]
-    earlier = [index for index, rule in enumerate(rules) if is_part_of(ids[0], rule.get("id")) or rule.get("id") in ids]
+    earlier = [index for index, rule in enumerate(rules) if _replaces(tables, rule)]
     if not before.keys() <= set(FILE_KEYS) or not all(map(_looks_like_a_rule, rules)):
         raise ValueError("it holds something else")
 

@@ -9,7 +9,7 @@ import numpy as np
 from autoep import api
 from autoep._support.files import StrPath
 from autoep._support.text import listing, printable, quoted
-from autoep.arguments import Arguments
+from autoep.arguments import Arguments, check_keywords
 from autoep.cache.attach import attach_caches
 from autoep.errors import InputError, SessionError, UsageError
 from autoep.facts.shapes import shape_text
@@ -32,7 +32,7 @@ from autoep.tuning.models import RacedModel, prepare
 from autoep.tuning.race import Progress, Race, needed_budget
 from autoep.tuning.result import Result
 from autoep.tuning.runner import Runner
-from autoep.tuning.saving import check_savable, save_rules
+from autoep.tuning.saving import check_savable, has_result, save_rules
 
 BUDGET = 60.0
 _BUDGET_FOR_TRIALS = 0.97  # the rest is for ending the children and deciding again
@@ -83,6 +83,7 @@ def tune(
         custom_ops: The library, or libraries, of the model's custom operators.
         select_arguments: As for `select`, but for `host`. `cache_dir` defaults to the user's cache folder.
     """
+    check_keywords(select_arguments, beside=("inputs", "budget", "save", "custom_ops"))
     return tune_file(model, Tuning(inputs, budget, save, custom_ops), select_arguments).plan
 
 
@@ -121,16 +122,24 @@ def race_models(models: Sequence[RacedModel], calls: Calls, tuning: Tuning) -> T
             f"{winner.label} did best, but your own rules put {label_of(decision.chosen.head)} above any result. "
             "Lower their score, or tune without them."
         )
-    if tuning.save is not None and result.unbeaten:
-        notes.append(f"Nothing is saved, since the rules prefer {result.unbeaten[0].label}, which was not measured.")
-        log.warning("%s Give a budget of about %g s.", printable(notes[-1]), result.needed_budget)
-    elif tuning.save is not None:
-        if result.busy_warning:
-            log.warning("%s", result.busy_warning)
-        save_rules(tuning.save, result.tables())
+    why_unsaved = None if tuning.save is None else _save(tuning.save, result)
+    notes += filter(None, [why_unsaved])
     decision = decision._replace(candidates=(decision.chosen.with_notes(*notes), *decision.candidates[1:]))
     plan = make_plan(PlanState(attach_caches(decision, measured, winner.model.source), measured, trials=result.trials))
-    return Tuned(plan, winner.model, is_saved=tuning.save is not None and not result.unbeaten)
+    return Tuned(plan, winner.model, is_saved=tuning.save is not None and not why_unsaved)
+
+
+def _save(path: StrPath, result: Result) -> str | None:
+    """Save the result, or say why not."""
+    tables = result.tables()
+    if cause := result.why_not_to_save(replaces_a_result=has_result(path, tables)):
+        warning = f"Nothing is saved, since {cause}. Give a budget of about {result.needed_budget:g} s."
+        log.warning("%s", printable(warning))
+        return warning
+    if result.busy_warning:
+        log.warning("%s", result.busy_warning)
+    save_rules(path, tables)
+    return None
 
 
 def _race(models: Sequence[RacedModel], calls: Calls, tuning: Tuning) -> Result:
@@ -145,13 +154,13 @@ def _race(models: Sequence[RacedModel], calls: Calls, tuning: Tuning) -> Result:
         winner = race.run(runners, reference)
     except TimedOut:
         raise SessionError(
-            f"a budget of {tuning.budget:g} s is too short to run the model once on {where}. Raise it."
+            f"a budget of {tuning.budget:g} s is too short to run the model once on {where}. Try {max(10 * tuning.budget, BUDGET):g} s."
         ) from None
     except SessionError as error:
         name = printable(models[0].variant.name) if models[0].variant else "the model"
         foreseen = () if tuning.custom_ops else decide(problem).load_problems
-        advice = " ".join(foreseen) or _advice(calls)
-        raise InputError(f"{name} does not run on {where}, which is the reference. {error} {advice}") from None
+        said = f"{' '.join(foreseen)} ONNX Runtime says: {error}" if foreseen else f"{error} {_advice(calls)}"
+        raise InputError(f"{name} does not run on {where}, which is the reference. {said}") from None
     for model in models:
         if model.job.weights:
             model.job.weights.check_unchanged()  # or a provider would be blamed for the other model's answers

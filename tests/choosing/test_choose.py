@@ -80,7 +80,9 @@ def test_a_fixed_file_wins_only_where_it_gains_a_provider_and_takes_the_callers_
 def test_only_the_chosen_file_is_hashed_and_the_cache_counts_in_the_ranking(save, tmp_path, monkeypatch):
     paths, hashed = [save(dense(form), f"{form}.onnx") for form in ("fp16 fused", "fp16", "fp32")], []
     digest_file = digests.digest_file
-    monkeypatch.setattr(digests, "digest_file", lambda file, root: hashed.append(file) or digest_file(file, root))
+    monkeypatch.setattr(
+        digests, "digest_file", lambda file, *root, **how: hashed.append(file) or digest_file(file, *root, **how)
+    )
     arguments = {"host": "linux-tensorrt", "precision": "fast", "cache_dir": tmp_path / "cache"}
     path, plan = choose(paths, **arguments)
     assert hashed == [path] == paths[2:]

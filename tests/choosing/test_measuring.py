@@ -146,3 +146,13 @@ def test_files_whose_inputs_differ_are_one_error(save):
 def test_arguments_for_measuring_are_checked(save, arguments, said):
     with pytest.raises(autoep.AutoEPError, match=said):
         autoep.choose([save(cnn())], **arguments)
+
+
+@pytest.mark.parametrize("measure", [True, False])
+def test_a_file_that_ort_cannot_open_is_passed_over(save, monkeypatch, measure):
+    plant(monkeypatch, "0.01")
+    too_new = cnn()
+    too_new.opset_import[0].version = 99
+    for names in (("a.onnx", "z.onnx"), ("z.onnx", "a.onnx"))[: 1 if measure else 2]:
+        paths = [save(too_new, names[0]), save(cnn(), names[1])]
+        assert autoep.choose(paths, measure=measure, **ONE_TRIAL_EACH)[0] == paths[1]

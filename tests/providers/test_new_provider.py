@@ -118,7 +118,7 @@ TINY = parse("(float[1,8] x) => (float[1,8] y) { y = MatMul(x, w) }", w=weight(8
         (cut_by("Erf", 12), [], "fit.many-partitions"),
         (forest(), [], "fit.trees"),
         (TINY, [], "work.tiny"),
-        (cnn(), ["--goal", "startup"], "goal.startup-compile"),
+        (cnn(), ["--goal", "startup", "--no-cache"], "goal.startup-compile"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )

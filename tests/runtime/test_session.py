@@ -216,4 +216,32 @@ def test_the_error_adds_no_advice_where_ort_gives_its_own():
 def test_the_error_says_what_select_foresaw():
     with pytest.raises(autoep.AutoEPError) as raised:
         autoep.session(model := context("QNN"))
-    assert str(raised.value).endswith(state_of(autoep.select(model)).decision.load_problems[0])
+    assert state_of(autoep.select(model)).decision.load_problems[0] in str(raised.value).partition("CPU failed.")[0]
+
+
+def test_orts_own_words_keep_the_files_name(save):
+    model = cnn()
+    model.ir_version = 99
+    with pytest.raises(autoep.AutoEPError, match=r"new\.onnx failed: Unsupported model IR version: 99"):
+        autoep.session(save(model, "new.onnx"))
+
+
+def test_session_options_may_come_second_as_in_inference_session():
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 3
+    assert autoep.session(cnn(), options).get_session_options().intra_op_num_threads == 3
+
+
+@pytest.mark.parametrize(
+    ("call", "typed", "meant"),
+    [("session", "warmup", "warm_up"), ("tune", "bugdet", "budget"), ("choose", "allow_quantised", "allow_quantized")],
+)
+def test_a_misspelt_keyword_is_matched_with_the_functions_own(call, typed, meant):
+    with pytest.raises(autoep.AutoEPError, match=f"Did you mean '{meant}'"):
+        getattr(autoep, call)("model.onnx", **{typed: True})
+
+
+@pytest.mark.parametrize("call", [autoep.select, autoep.session, autoep.tune])
+def test_a_folder_is_sent_to_choose(call, tmp_path):
+    with pytest.raises(autoep.AutoEPError, match=r"is a folder.*autoep\.choose"):
+        call(tmp_path)

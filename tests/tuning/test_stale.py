@@ -66,6 +66,12 @@ def test_a_tuning_of_another_model_goal_or_machine_is_no_cause_for_one(file, oth
     assert warnings(file, **{"host": attrs.evolve(GPU, ort_version="1.30.0"), **other}) == []
 
 
+def test_a_tuning_of_this_model_for_another_case_is_explained(file):
+    tune_on(GPU, file)
+    said = " ".join(autoep.select(cnn(), rules=file, host=GPU, goal="memory").explain().split())
+    assert "is not used, since it holds only where workload.goal is latency." in said
+
+
 def test_a_session_logs_it(file, caplog):
     tune_on(attrs.evolve(find_host(None), ort_version="1.20.0"), file)
     autoep.session(cnn(), rules=file)

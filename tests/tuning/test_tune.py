@@ -109,34 +109,44 @@ def test_a_trial_that_runs_out_of_budget_is_not_measured_and_says_what_it_needs(
     assert f"Not measured within the budget: CPU, 1 thread. A budget of about {needed} s" in plan.to_dict()["notes"][0]
 
 
-def test_nothing_is_saved_over_a_rules_choice_that_was_not_measured(monkeypatch, tmp_path, caplog):
-    def run(race, runners, reference):
-        for runner in runners:
-            runner.starts, runner.costs = [Start(0, 0, [], None, None, None)], [0.01]
-            runner.retire("won" if runner is reference else "slower")
-        runners[0].run_out_of_time("timed out", "")
-        return reference
+@pytest.fixture
+def staged(monkeypatch, tmp_path):
+    """Tunes as if on another host. The CPU wins, those with the head `short` lack the time, and the rest lose."""
 
-    monkeypatch.setattr(Race, "run", run)
-    monkeypatch.setattr("autoep.arguments.find_host", lambda _: find_host("linux-cuda"))
-    plan = autoep.tune(cnn("8,3,224,224"), save=tmp_path / "tuned.toml")
+    def tune(host, short=None, costs=(0.01,)):
+        def run(race, runners, reference):
+            for runner in runners:
+                runner.starts, runner.costs = [Start(0, 0, [], None, None, None)], list(costs)
+                runner.retire("won" if runner is reference else "slower")
+                if runner.head == short:
+                    runner.run_out_of_time("timed out", "")
+            return reference
+
+        monkeypatch.setattr(Race, "run", run)
+        monkeypatch.setattr("autoep.arguments.find_host", lambda _: find_host(host))
+        return autoep.tune(cnn("8,3,224,224"), save=tmp_path / "tuned.toml"), tmp_path / "tuned.toml"
+
+    return tune
+
+
+def test_nothing_is_saved_over_a_rules_choice_that_was_not_measured(staged, caplog):
+    plan, file = staged("linux-cuda", short="cuda")
     assert plan.names == ["CPUExecutionProvider"]
-    assert not (tmp_path / "tuned.toml").exists()
+    assert not file.exists()
     assert "Nothing is saved, since the rules prefer CUDA, which was not measured." in caplog.text
 
 
-def test_a_provider_that_was_not_measured_is_not_lowered_with_the_losers(monkeypatch, tmp_path):
-    def run(race, runners, reference):
-        for runner in runners:
-            runner.starts, runner.costs = [Start(0, 0, [], None, None, None)], [0.01]
-            runner.retire("won" if runner is reference else "slower")
-            if runner.head == "openvino.cpu":
-                runner.run_out_of_time("timed out", "")
-        return reference
+def test_nothing_is_saved_if_nothing_was_timed(staged):
+    assert not staged("linux-cpu", costs=())[1].exists()
 
-    monkeypatch.setattr(Race, "run", run)
-    monkeypatch.setattr("autoep.arguments.find_host", lambda _: find_host("intel-core-ultra"))
-    autoep.tune(cnn("8,3,224,224"), save=(file := tmp_path / "tuned.toml"))
+
+def test_a_partial_result_does_not_replace_an_earlier_one(staged):
+    earlier = staged("intel-core-ultra")[1].read_bytes()
+    assert staged("intel-core-ultra", short="openvino.cpu")[1].read_bytes() == earlier
+
+
+def test_a_provider_that_was_not_measured_is_not_lowered_with_the_losers(staged):
+    _, file = staged("intel-core-ultra", short="openvino.cpu")
     lowered = tomllib.loads(file.read_text("utf-8"))["rule"][1]["target"]
     assert "openvino.gpu" in lowered
     assert "openvino.cpu" not in lowered

@@ -10,7 +10,7 @@ from autoep.graph.element_types import UNKNOWN
 
 _LIBRARY = (
     "Register the library that has them: call register_custom_ops_library on a SessionOptions, and pass that as "
-    "sess_options. tune takes the library as custom_ops=."
+    "sess_options. tune takes the library as custom_ops=, or --custom-ops."
 )
 
 
