@@ -21,6 +21,7 @@ class Offer(NamedTuple):
     notes: tuple[str, ...] = ()
     clashing: tuple[str, ...] = ()  # libraries to remove first
     adds_libraries_only: bool = False  # the installed wheel stays
+    cuda: str | None = None  # what NVIDIA's driver must support; if it does not yet, a note says to update it
 
 
 def refusal(package: Package, device: Device, host: Host) -> str | None:
@@ -40,7 +41,7 @@ def offer_of(package: Package, host: Host) -> Offer:
     if package.name == nvidia_wheels.PACKAGE:
         release = nvidia_wheels.best_release(_gpus_of(package, host), host, newest=version)
         notes += filter(None, [release.caution])
-        return Offer(package, release.version, release.requirements, tuple(notes), release.clashing)
+        return Offer(package, release.version, release.requirements, tuple(notes), release.clashing, cuda=release.cuda)
     specifier = f"=={version}" if package.exact else f">={package.oldest}" if package.oldest else ""
     return Offer(package, version, (package.name + specifier, *(build.libraries if build else ())), tuple(notes))
 
@@ -89,8 +90,13 @@ def host_after(offer: Offer, host: Host) -> Host:
         ort_problem=None,
         ort_fix=None,
         ort_wheels=(),
+        devices=tuple(_with_driver_for(offer.cuda, device) for device in host.devices),
         providers=(*map(ProviderStatus, built_in), *plugins),
     )
+
+
+def _with_driver_for(cuda: str | None, device: Device) -> Device:
+    return attrs.evolve(device, cuda_version=cuda) if cuda and is_older(device.cuda_version, cuda) else device
 
 
 def _still_loads(status: ProviderStatus, wheel: Offer) -> bool:

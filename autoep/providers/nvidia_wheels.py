@@ -51,6 +51,7 @@ class Release(NamedTuple):
     requirements: tuple[str, ...]
     clashing: tuple[str, ...]  # pip's cuDNN for another CUDA, which shares a folder with this one's
     caution: str | None  # about the driver
+    cuda: str  # the major version that it is built for
 
 
 def any_has_code(gpu: Device, host: Host) -> bool:
@@ -67,7 +68,7 @@ def best_release(gpus: Sequence[Device], host: Host, *, newest: str) -> Release:
     driven = [gpu for gpu in gpus if _has_code(wheels, gpu)]
     cudnns = [f"nvidia-cudnn-cu{cuda}" for cuda in _FIRST_DRIVER if cuda in host.cudnn_for]
     clashing = tuple(cudnns) if _has_other_cudnn(host, wheels.cuda) else ()
-    return Release(version, with_libraries(specifier, driven), clashing, _about_the_driver(wheels, driven))
+    return Release(version, with_libraries(specifier, driven), clashing, _about_the_driver(wheels, driven), wheels.cuda)
 
 
 def with_libraries(specifier: str, gpus: Sequence[Device]) -> tuple[str, ...]:

@@ -146,6 +146,11 @@ def test_what_no_command_can_do_is_a_note(host, note):
     assert note in " ".join(autoep.doctor(host=host)["install_notes"])
 
 
+def test_a_gpu_whose_driver_is_to_be_updated_first_is_not_said_to_stay_idle():
+    notes = autoep.doctor(host=machine(nvidia(driver="11.8")))["install_notes"]
+    assert not any("stays idle" in note for note in notes)
+
+
 def overlaid(*devices, wheels, **changes):
     return machine(*devices, ort_problem="They are installed over each other.", ort_wheels=wheels, **changes)
 

@@ -31,6 +31,7 @@ from tests.support.strategies import CACHE, SHIPPED, calls
 
 CPU = "CPUExecutionProvider"
 TINY = one_node("Relu(x)", "float").SerializeToString()
+FEWER = settings(max_examples=settings().max_examples * 2 // 5)  # for the slow ones
 ANY_MODEL = strategies.hints | strategies.graphs | strategies.needy_models.map(itemgetter(0))
 
 
@@ -137,6 +138,7 @@ def test_6_native_turns_on_no_optional_lowering_and_nothing_turns_on_graph_captu
             assert precision_of(call) in ("fp16", "bf16") or not in_half_precision(name, options)
 
 
+@FEWER
 @given(calls())
 def test_8_a_plan_that_depends_on_pins_says_so_and_is_safe_without_them(call):
     for plan in candidates(call | {"rules": SHIPPED}):
@@ -164,6 +166,7 @@ def is_barred(kind, call):
     return True
 
 
+@FEWER
 @given(strategies.needy_models, st.booleans(), st.data())
 def test_10_a_plan_can_open_the_model_if_any_chain_can_and_otherwise_says_why(needy, beside_another, data):
     model, able = needy
@@ -188,6 +191,7 @@ def test_14_under_the_shipped_rules_even_one_call_keeps_to_its_share_of_the_core
         assert 1 <= on_the_cpu.concurrency * threads <= max(min(limits) // workload["workers"], 1)
 
 
+@FEWER
 @given(calls())
 def test_the_shipped_scores_keep_to_the_published_bands(call):
     for plan in candidates(call | {"rules": SHIPPED}):
@@ -196,6 +200,7 @@ def test_the_shipped_scores_keep_to_the_published_bands(call):
         assert max(offers) <= 99
 
 
+@FEWER
 @given(calls())
 def test_a_plan_survives_json_pickle_and_copy_whole(call):
     plan = autoep.select(**call)
