@@ -153,9 +153,8 @@ def _race(models: Sequence[RacedModel], calls: Calls, tuning: Tuning) -> Result:
     try:
         winner = race.run(runners, reference)
     except TimedOut:
-        raise SessionError(
-            f"a budget of {tuning.budget:g} s is too short to run the model once on {where}. Try {max(10 * tuning.budget, BUDGET):g} s."
-        ) from None
+        cause = f"a budget of {tuning.budget:g} s is too short to run the model once on {where}."
+        raise SessionError(f"{cause} Try {max(10 * tuning.budget, BUDGET):g} s.") from None
     except SessionError as error:
         name = printable(models[0].variant.name) if models[0].variant else "the model"
         foreseen = () if tuning.custom_ops else decide(problem).load_problems
