@@ -22,7 +22,10 @@ from tests.support.caching import answer, is_from_the_cache, scaled, start
 from tests.support.commands import run, run_python
 from tests.support.graphs import cnn
 
-pytestmark = pytest.mark.skipif(sys.platform != "win32", reason="needs Windows: run .ci/wine smoke")
+pytestmark = [
+    pytest.mark.skipif(sys.platform != "win32", reason="needs Windows: run .ci/wine smoke"),
+    pytest.mark.usefixtures("_saving_graphs"),
+]
 
 HOST = find_host(None)
 
