@@ -28,12 +28,14 @@ def with_unused_tuning(decision: Decision, rules: Iterable[Rule], situation: Sit
     if not misses or not all(unmet for _, unmet in misses):
         return decision
     rule, unmet = min(misses, key=lambda miss: (not _is_software(miss[1]), len(miss[1])))
-    unused = f"The tuning of this model in {rule.source} is not used, since"
     if not _is_software(unmet):
-        text = printable(f"{unused} it holds only where {' and '.join(map(str, unmet[:3]))}.")
+        conditions = " and ".join(map(str, unmet[:3]))
+        text = printable(f"A saved tuning of this model is not used, since it holds only where {conditions}.")
         return decision._replace(reasons=(*decision.reasons, Reason(OTHER_TUNING, CPU.kind, "adjust", text)))
     changes = " and ".join(_change(condition, situation) for condition in unmet)
-    text = printable(f"{unused} {changes}. Run `autoep tune` again.")
+    text = printable(
+        f"The tuning of this model in {rule.source} is not used, since {changes}. Run `autoep tune` again."
+    )
     reason = Reason(STALE_TUNING, THE_MODEL, "adjust", text)
     return decision._replace(reasons=(*decision.reasons, reason)).with_notes(text)
 
