@@ -1,8 +1,11 @@
 """Predicted placement: folding, the operator lists' limits, and grouping."""
 
 import random
+import re
 import subprocess
 import sys
+import tomllib
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -18,6 +21,7 @@ from autoep.analysis.placement.support import Support
 from autoep.facts.fit import FitQuery
 from autoep.graph.source import open_model
 from autoep.providers.specs import SPECS
+from autoep.rulebook import operator_lists
 from autoep.rulebook.operator_lists import operator_lists_for
 from tests.support.graphs import cnn, cut_by, encoder, ints, parse, weight
 from tests.support.odd_files import small_cases
@@ -549,3 +553,12 @@ def test_a_transform_is_work(node, shape, result):
     assert onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": weight(*shape)})[0].shape == result
     assert autoep.inspect(model).macs == np.prod(result) * 400
     assert fit(model, "cuda", ort_version="1.24").work_share < 0.01
+
+
+def test_the_list_that_the_docs_show_is_followed(monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "placement.md").read_text("utf-8")
+    sample = tomllib.loads(re.search("```toml\n(.*?)```", page, re.DOTALL)[1])
+    monkeypatch.setattr(operator_lists, "_read_list", lambda _: sample)
+    query = FitQuery(operator_lists.load_operator_list.__wrapped__("sample"), "1.32.0")
+    model = parse("(float[1,8,8,8] x) => (float[] y) { a = Relu(x) y = MaxPool<kernel_shape=[2,2], ceil_mode=1>(a) }")
+    assert dict(ModelAnalysis(open_model(model).model).fit(query).cuts) == {"MaxPool": 1}
