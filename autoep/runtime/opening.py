@@ -33,7 +33,10 @@ log = logging.getLogger("autoep")
 _FALLBACK_SWITCH = "1.23"
 _OPTIMISER = re.compile(r"Fusion|Transformer|[Oo]ptimizer|graph_utils|InsertedPrecisionFreeCast")
 _PAST_OPTIMISING = re.compile("INVALID_PROTOBUF|NO_SUCHFILE|Load model from|Unsupported model IR|[Ee]xternal|file size")
-_WRONG_CALL = re.compile("INVALID_ARGUMENT : (Got invalid|Invalid (input|rank|Feed)|Unexpected input)|Required inputs")
+# A provider that answers such a call, as OpenVINO does an index beyond its table, is no better for it.
+_WRONG_CALL = re.compile(
+    "INVALID_ARGUMENT : (Got invalid|Invalid (input|rank|Feed)|Unexpected input|Non-zero status code)|Required inputs"
+)
 # The machine's state, and not the provider's way with this model.
 _NOT_STARTED = re.compile(
     r"Failed to load (shared )?library|LoadLibrary failed|out of memory|Failed to allocate memory|ALLOC_FAILED|"
