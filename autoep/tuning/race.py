@@ -24,7 +24,7 @@ Progress = Callable[[str], None]
 _OPENING_SHARE = 0.7  # of the budget; the rest is kept for timing
 _BATCHING_SHARE = 0.15
 _TURN_SECONDS, _TURN_UNDER_LOAD_SECONDS = 0.1, 0.25
-_MOST_ROUNDS, _ROUNDS_TO_BUDGET_FOR = 30, 4
+_MOST_ROUNDS, _ROUNDS_TO_BUDGET_FOR, _ROUNDS_TO_MAKE_ROOM = 30, 4, 2
 _MEMORY_SHARE = 0.5  # of the machine's, for all the sessions that wait their turn
 _SAFETY = 2  # on an estimate of the budget that is needed
 
@@ -53,7 +53,8 @@ class Race:
                     continue
                 left = opening_ends - time.monotonic()
                 self._open(runner, max(left / 2, left / (len(waiting) - index)))
-                _make_room(runners)
+                if _hold_too_much(racing := _racing(runners)):
+                    self._make_room(racing)
             tries_batching = self.goal == "throughput" and bool(batch_axes(reference.model))
             self._time(_racing(runners), keep_s=whole * _BATCHING_SHARE if tries_batching else 0)
             winner = _judge(runners)
@@ -105,6 +106,18 @@ class Race:
         if self.goal != "throughput":
             return len(runner.model.feeds)
         return (4 * self.callers + len(runner.model.feeds)) / (runner.contender.candidate.concurrency or 1)
+
+    def _make_room(self, racing: list[Runner]) -> None:
+        """Time those that are open, and retire the worst. A first call would not tell: a GPU warms up in it."""
+        self.progress("making room in memory")
+        for _ in range(_ROUNDS_TO_MAKE_ROOM):
+            for runner in _racing(racing):
+                self._take_turn(runner)
+        racing = _racing(racing)
+        if _hold_too_much(racing):  # still, unless one has failed
+            _retire_the_worst(racing)
+        for runner in _racing(racing):
+            runner.costs.clear()  # rounds are compared in pairs, and those that open later had no part in these
 
     def _time(self, racing: list[Runner], keep_s: float) -> None:
         eligible = _eligible(racing)
@@ -197,14 +210,21 @@ def _obstacle(runner: Runner, runners: Sequence[Runner]) -> str | None:
     return None
 
 
-def _make_room(runners: Sequence[Runner]) -> None:
-    """Retire the slowest so far, if the sessions that wait their turn hold too much of the machine's memory."""
-    racing = _racing(runners)
+def _hold_too_much(racing: list[Runner]) -> bool:
+    """Whether the sessions that wait their turn hold too much of the machine's memory, and one can be spared."""
+    memory_gb = racing[0].model.job.host.memory_gb if len(racing) > 2 else None
     held = sum(runner.peak_bytes or 0 for runner in racing)
-    memory_gb = runners[0].model.job.host.memory_gb
-    if memory_gb and held > memory_gb * 1e9 * _MEMORY_SHARE and len(racing) > 2:
-        slowest = max(racing[1:], key=lambda runner: runner.starts[0].first_call)
-        slowest.retire("slower", "It was the slowest at its first call, and memory was short.")
+    return memory_gb is not None and held > memory_gb * 1e9 * _MEMORY_SHARE
+
+
+def _retire_the_worst(racing: list[Runner]) -> None:
+    """The first stays, since the others must beat it."""
+    if untimed := [runner for runner in racing[1:] if not runner.costs]:
+        untimed[-1].run_out_of_time("not tried", "Memory was short, and the budget was spent before it was timed.")
+        return
+    *better, worst = sorted(racing[1:], key=lambda runner: statistics.median(runner.costs))
+    is_beaten = any(beats(runner.costs, worst.costs) for runner in (racing[0], *better))
+    worst.retire("slower" if is_beaten else "tied", f"Dropped after {len(worst.costs)} rounds, as memory was short.")
 
 
 def _racing(runners: Sequence[Runner]) -> list[Runner]:

@@ -109,6 +109,16 @@ def test_a_trial_that_runs_out_of_budget_is_not_measured_and_says_what_it_needs(
     assert f"Not measured within the budget: CPU, 1 thread. A budget of about {needed} s" in plan.to_dict()["notes"][0]
 
 
+def test_short_memory_drops_the_slowest_trial_and_not_one_that_is_slow_to_warm_up(tuned, monkeypatch):
+    small_machine = attrs.evolve(find_host(None), cores=4, machine_cores=4, physical_cores=4, memory_gb=0.01)
+    monkeypatch.setattr("autoep.arguments.find_host", lambda _: small_machine)
+    plan, trials = tuned("started = started._replace(first_call=1.0)")
+    assert plan.threads == 1
+    assert trials["CPU, 1 thread"]["verdict"] == "won"
+    assert trials["CPU, 2 threads"]["detail"] == "Dropped after 2 rounds, as memory was short."
+    assert trials["CPU, 2 threads"]["median_ms"] == 10
+
+
 @pytest.fixture
 def staged(monkeypatch, tmp_path):
     """Tunes as if on another host. The CPU wins, those with the head `short` lack the time, and the rest lose."""
