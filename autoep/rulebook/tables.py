@@ -6,7 +6,7 @@ from typing import Any, NewType
 
 import attrs
 
-from autoep._support.structuring import Checklist, converter, structure, table
+from autoep._support.structuring import Checklist, Mistakes, converter, structure, table
 from autoep._support.text import unknown
 from autoep.frozen import FrozenDict
 from autoep.providers.base import config_class
@@ -180,6 +180,7 @@ def _read_session(data: object, _: object) -> FrozenDict[str, Any]:
     written, checklist, values = table(data), Checklist(), dict[str, Any]()
     fields = attrs.fields_dict(SessionConfig)
     with checklist.at():
+        _refuse_bare_dotted_keys(written.get("config_entries"))
         values |= _settable(structure({key: written[key] for key in written if key in fields}, SessionConfig))
     for key in [key for key in written if key not in fields]:
         with checklist.at(key):
@@ -190,6 +191,13 @@ def _read_session(data: object, _: object) -> FrozenDict[str, Any]:
                 raise ValueError(f"expected a number of calls from 1 to {MOST_THREADS}.")
     checklist.finish(written)
     return FrozenDict(values)
+
+
+def _refuse_bare_dotted_keys(entries: object) -> None:
+    """ORT's keys have dots in them, which TOML reads as nested tables."""
+    if isinstance(entries, Mapping) and any(isinstance(value, Mapping) for value in entries.values()):
+        example = 'session.config_entries."session.intra_op.allow_spinning" = "0"'
+        raise Mistakes([(("config_entries",), f"a key with dots must stand in quotes, as in {example}.")])
 
 
 def _read_id(data: object, _: object) -> str:

@@ -188,3 +188,11 @@ def test_a_session_entry_cannot_turn_on_capture_or_lower_the_precision(plan_with
     plan = plan_with(adjust("mine", f'session.config_entries = {{ "{key}" = "1" }}', "cpu"))
     assert plan.to_dict()["session_options"] == {}
     assert "mine is dropped" in plan.explain()
+
+
+def test_a_session_entry_without_quotes_is_refused_with_a_spelling_that_works(plan_with):
+    with pytest.raises(autoep.AutoEPError, match="must stand in quotes") as raised:
+        plan_with(adjust("mine", 'session.config_entries.session.intra_op.allow_spinning = "0"', "cpu"))
+    advised = str(raised.value).partition("as in ")[2].removesuffix(".")
+    options = plan_with(adjust("mine", advised, "cpu")).to_dict()["session_options"]
+    assert options["config_entries"] == {"session.intra_op.allow_spinning": "0"}
