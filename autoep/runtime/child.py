@@ -122,6 +122,7 @@ class Child:
         _fill_standard_descriptors()
         self._log = _scratch_file(kept=not in_background)
         self._replies: queue.SimpleQueue[Any] = queue.SimpleQueue()
+        self._is_sending = threading.Lock()
         self._process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -160,14 +161,17 @@ class Child:
             with suppress(OSError):  # a compiler may have started processes of its own
                 os.killpg(self._process.pid, signal.SIGKILL)
         self._process.kill()
+        self._replies.put(_GONE)  # its pipes stay open if another process has inherited them
 
     def close(self) -> None:
         self.kill()
         self._process.wait()
-        for stream in (self._process.stdin, self._log):
+        with suppress(OSError):
+            self._log.close()
+        if self._process.stdin and self._is_sending.acquire(timeout=1):  # or closing would wait on the same full pipe
             with suppress(OSError):
-                if stream:
-                    stream.close()
+                self._process.stdin.close()
+            self._is_sending.release()
 
     def let_go(self) -> None:
         """After a fork, stop holding its pipes. It learns of its parent's end when the last holder closes them."""
@@ -186,8 +190,9 @@ class Child:
     def _send(self, request: object) -> None:
         assert self._process.stdin
         try:
-            pickle.dump(request, self._process.stdin)
-            self._process.stdin.flush()
+            with self._is_sending:
+                pickle.dump(request, self._process.stdin)
+                self._process.stdin.flush()
         except (OSError, ValueError):  # it has died, which `_listen` reports
             pass
         except Exception:  # the request cannot be pickled, and the child would wait for the rest of it

@@ -3,11 +3,13 @@
 import signal
 import subprocess
 import sys
+import threading
 
+import psutil
 import pytest
 
 import autoep
-from autoep.runtime.child import status_text
+from autoep.runtime.child import Child, ChildDied, TimedOut, status_text
 from tests.support.commands import run, run_python
 from tests.support.graphs import cnn
 
@@ -24,6 +26,20 @@ from tests.support.graphs import cnn
 )
 def test_an_exit_status_reads_as_its_system_names_it(status, text):
     assert status_text(status) == text
+
+
+def test_a_call_ends_with_the_child_though_another_process_holds_its_pipes(monkeypatch):
+    holder = "import os, pickle, time; os.write(1, pickle.dumps(('done', os.getpid()))); time.sleep(60)"
+    start = f"subprocess.run([sys.executable, '-c', {holder!r}], stdin=0, stdout=1, start_new_session=True)"
+    monkeypatch.setattr("autoep.runtime.child._START", f"import subprocess, sys; {start}")
+    with Child() as child:
+        holding = psutil.Process(child.call("first", limit=60))
+        threading.Timer(0.2, child.kill).start()
+        with pytest.raises(ChildDied) as raised:
+            child.call("second", bytes(1_000_000), limit=30)
+    assert not isinstance(raised.value, TimedOut)
+    assert holding.status() != psutil.STATUS_ZOMBIE  # so nothing waited for it
+    holding.kill()
 
 
 @pytest.fixture
