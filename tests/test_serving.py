@@ -1,5 +1,6 @@
 """The service of docs/serving.md, under real uvicorn and several clients."""
 
+import ctypes.util
 import json
 import re
 import socket
@@ -18,6 +19,11 @@ import pytest
 from tests.support.graphs import encoder
 
 PAGE = (Path(__file__).parent.parent / "docs" / "serving.md").read_text("utf-8")
+
+pytestmark = pytest.mark.skipif(
+    sys.platform == "win32" and not ctypes.util.find_library("bcryptprimitives"),
+    reason="pydantic needs bcryptprimitives.dll, which Wine 8 lacks",
+)
 
 
 def block(language):

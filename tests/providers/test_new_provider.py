@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -63,8 +64,6 @@ from autoep.cli import main
 main()
 """
 
-pytestmark = pytest.mark.skipif(not Path("/proc/self").exists(), reason="the toy needs a Linux library")
-
 
 def copy_with_a_toy(folder, library):
     ignored = shutil.ignore_patterns("__pycache__", "_rules")
@@ -90,6 +89,7 @@ def command(tmp_path_factory):
     return copy_with_a_toy(tmp_path_factory.mktemp("with-a-toy"), "libm.so.6")
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the toy names a Linux library")
 def test_it_is_probed_and_its_missing_library_is_named(tmp_path, save):
     said = " ".join(copy_with_a_toy(tmp_path, "libtoy.so.1")("explain", save(cnn()), "--verbose").split())
     assert said.startswith("Use CPU")

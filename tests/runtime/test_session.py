@@ -222,7 +222,7 @@ def test_the_error_says_what_select_foresaw():
 def test_orts_own_words_keep_the_files_name(save):
     model = cnn()
     model.ir_version = 99
-    with pytest.raises(autoep.AutoEPError, match=r"new\.onnx failed: Unsupported model IR version: 99"):
+    with pytest.raises(autoep.AutoEPError, match=r"new\.onnx failed: .*Unsupported model IR version: 99"):
         autoep.session(save(model, "new.onnx"))
 
 

@@ -107,7 +107,6 @@ def test_every_argument_of_select_is_a_key():
         ({"model": "{ size_mb = 'big' }"}, "model: hint size_mb: expected a number"),
         ({"model": "{ attention = 1 }"}, "model.attention: expected true or false"),
         ({"model": "{ fit.work_share = 7 }"}, "model.fit.work_share: 'work_share' must be <= 1"),
-        ({"hints.task" + ".a" * 1500: "1"}, ""),
         ({"host": '"linux-cdua"'}, "host: unknown host 'linux-cdua'. Did you mean 'linux-cuda'?"),
         ({"host": '"absent.json"'}, "host: no file at 'absent.json'"),
         ({"host": "1979-05-27"}, "host: expected a host's name"),
@@ -122,6 +121,14 @@ def test_a_bad_example_is_named_with_its_mistake(save, command, keys, said):
     result = run("rules", command, save(NO_CUDA + example(**{"name": '"ours"', "expect": '"cpu"', **keys}), "r.toml"))
     assert result.exit_code == 1
     assert f"example ours: {said}" in result.stderr
+
+
+@pytest.mark.parametrize("command", ["check", "test"])
+def test_an_example_that_nests_too_deeply_is_one_error(save, command):
+    keys = {"name": '"ours"', "expect": '"cpu"', "hints.task" + ".a" * 1500: "1"}
+    result = run("rules", command, save(NO_CUDA + example(**keys), "r.toml"))
+    assert result.exit_code == 1
+    assert "example ours: " in result.stderr or "it nests too deeply" in result.stderr  # newer Pythons limit a key
 
 
 def test_an_example_needs_double_brackets(save):

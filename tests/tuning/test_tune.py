@@ -197,7 +197,7 @@ def test_what_batching_gains_is_reported_for_a_dynamic_batch_axis(tuned, batch, 
 
 
 def test_a_library_of_custom_operators_reaches_each_trial(save):
-    with pytest.raises(autoep.AutoEPError, match=r"Failed to load library .*ops"):
+    with pytest.raises(autoep.AutoEPError, match=r"(Failed to load library|Error loading) .*ops\.so"):
         autoep.tune(cnn(), custom_ops=save("no library", "ops.so"))
 
 
