@@ -47,18 +47,24 @@ def candidates(path: Path) -> dict[Setup, str]:
     return {Setup.of_candidate(contender.candidate): contender.label for contender in contenders}
 
 
-def measure(spec: Spec, path: Path, picks: dict[str, Setup], labels: dict[Setup, str]) -> dict[str, Any]:
+def measure(spec: Spec, path: Path, picks: dict[str, Setup], labels: dict[Setup, str]) -> dict[str, Any] | None:
+    """None if the CPU fails, so that there is nothing to compare with."""
     hints = autoep.inspect(path)
     field = {setup: Contestant(spec, path, setup) for setup in dict.fromkeys([*picks.values(), *labels])}
     if POLICY in picks and field[picks[POLICY]].providers == ["CPUExecutionProvider"]:  # the same session: time it once
         field.pop(picks[POLICY]).close()
         picks[POLICY] = picks[CPU]
-    reference = next(field[setup] for setup, label in labels.items() if label == "CPU").outputs
+    on_cpu = next(field[setup] for setup, label in labels.items() if label == "CPU")
+    if on_cpu.failure:
+        print(f"Left out, since it fails on the CPU: {on_cpu.failure}", file=sys.stderr)
+        for each in field.values():
+            each.close()
+        return None
     tolerance, problems = tolerance_for("native", True, hints.precision), {}
     for setup, each in field.items():
         if each.failure:
             problems[setup] = "fails", each.failure
-        elif wrong := compare(reference, each.outputs, tolerance, loose=is_random(hints)).wrong:
+        elif wrong := compare(on_cpu.outputs, each.outputs, tolerance, loose=is_random(hints)).wrong:
             problems[setup] = "wrong", wrong
 
     times: dict[Setup, list[float]] = {setup: [] for setup in field if setup not in problems}
@@ -126,7 +132,10 @@ def main() -> int:
     arguments, results = parser.parse_args(), []
     for spec, path in built_models(arguments):
         print(spec["name"], file=sys.stderr, flush=True)
-        results.append(measure(spec, path, strategies(spec, path, arguments.budget), candidates(path)))
+        if result := measure(spec, path, strategies(spec, path, arguments.budget), candidates(path)):
+            results.append(result)
+    if not results:
+        sys.exit("no model runs on the CPU")
     totals = {name: summary(results, name) for name in results[0]["strategies"]}
     report = {
         "format": 1,
